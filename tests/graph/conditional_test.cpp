@@ -26,6 +26,13 @@ static_assert(sizeof(detail::cu::edge_data) == sizeof(CUgraphEdgeData));
 static_assert(detail::cu::reset_at_launch == CU_GRAPH_COND_ASSIGN_DEFAULT);
 #endif
 
+/// Skips the case if its kernel cannot be compiled.
+bool cannot_steer() {
+    if (test::simulated() || api::nvrtcVersion.library().version >= 12030) return false;
+    test::skip("NVRTC knows cudaGraphSetConditional from CUDA 12.3");
+    return true;
+}
+
 library load_steering(const device& gpu) {
     if (test::simulated()) {
         test::sim().kernel("steer",
@@ -52,6 +59,7 @@ struct steered : test::graph_rig {
 };
 
 DRIVER_TEST("conditional: an if node runs its body when the condition is not zero") {
+    if (cannot_steer()) return;
     steered r;
     const graph_condition chosen = r.built.make_condition();
     r.add_to(body_of(r.built.add_if(r.built.add_kernel({}, r.steer, {}, chosen, r.x, 2), chosen)),
@@ -61,6 +69,7 @@ DRIVER_TEST("conditional: an if node runs its body when the condition is not zer
 }
 
 DRIVER_TEST("conditional: an if-else node runs one of two") {
+    if (cannot_steer()) return;
     steered r;
     const graph_condition chosen = r.built.make_condition();
     const graph_node node =
@@ -72,6 +81,7 @@ DRIVER_TEST("conditional: an if-else node runs one of two") {
 }
 
 DRIVER_TEST("conditional: a switch node runs the case of its number, or none") {
+    if (cannot_steer()) return;
     steered r;
     const graph_condition which = r.built.make_condition();
     const auto chooser = r.built.add_kernel({}, r.steer, {}, which, r.x, 2);
@@ -86,6 +96,7 @@ DRIVER_TEST("conditional: a switch node runs the case of its number, or none") {
 }
 
 DRIVER_TEST("conditional: a while node loops over a captured body, afresh at each launch") {
+    if (cannot_steer()) return;
     steered r;
     const graph_condition more = r.built.make_condition(1);
     const graph_node loop = r.built.add_while(r.built.add_fill({}, r.x, 0), more);
@@ -102,6 +113,7 @@ DRIVER_TEST("conditional: a while node loops over a captured body, afresh at eac
 }
 
 DRIVER_TEST("conditional: they nest") {
+    if (cannot_steer()) return;
     steered r;
     const graph outer = body_of(r.built.add_if({}, r.built.make_condition(1)));
     const graph_condition more = outer.make_condition(1);
@@ -133,7 +145,7 @@ SIM_TEST("conditional: if-else and switch name the driver that they need") {
 }
 
 GPU_TEST("example: graph_replay solves its system in one launch") {
-    if (!test::built("EXAMPLE_GRAPH_REPLAY")) return;
+    if (cannot_steer() || !test::built("EXAMPLE_GRAPH_REPLAY")) return;
     CHECK(mentions(test::output_of({test::setting("EXAMPLE_GRAPH_REPLAY")}), "converged"));
 }
 

@@ -18,6 +18,8 @@ class module_plugin final : public test::plugin {
 
     void retire() override { detail::driver_library.restart_hooks().fire(); }
 
+    void drain() override { device{0}.drain(); }
+
     const void* own_state() override { return &detail::process::self(); }
 
     stream make_stream() override { return stream{device{0}}; }

@@ -17,6 +17,7 @@ public:
     /// Gives it the host's simulator, and has it let go of that again.
     virtual bool share_driver(cudrive::detail::lazy_library::replacement driver) = 0;
     virtual void retire() = 0;
+    virtual void drain() = 0;
 
     [[nodiscard]] virtual const void* own_state() = 0;
 

@@ -36,11 +36,17 @@ public:
         if (handle_ == nullptr) throw std::runtime_error{dlerror()};  // NOLINT(concurrency-*)
         plugin_ = reinterpret_cast<test::plugin* (*)()>(dlsym(handle_, "the_plugin"))();
         if (test::simulated()) REQUIRE(plugin_->share_driver(detail::simulated::find_export));
+        all().push_back(this);
     }
     loaded(const loaded&) = delete;
     loaded& operator=(const loaded&) = delete;
     ~loaded() {
+        // Another module's pending releases may hold events of this one's.
+        for (const loaded* each : all()) {
+            if (each->is_mapped()) each->plugin_->drain();
+        }
         if (test::simulated() && is_mapped()) plugin_->retire();
+        std::erase(all(), this);
     }
 
     test::plugin* operator->() const { return plugin_; }
@@ -53,6 +59,11 @@ public:
     }
 
 private:
+    static std::vector<const loaded*>& all() {
+        static std::vector<const loaded*> alive;
+        return alive;
+    }
+
     std::string path_;
     void* handle_ = nullptr;
     test::plugin* plugin_ = nullptr;
