@@ -8,7 +8,6 @@
 #include <cudrive/completion/tracker.hpp>
 #include <cudrive/core/intrusive_list.hpp>
 #include <cudrive/core/os/process.hpp>
-#include <cudrive/core/prefetch.hpp>
 
 #include <chrono>
 #include <cstddef>
@@ -30,14 +29,6 @@ struct lane_key {
     friend bool operator==(const lane_key&, const lane_key&) = default;
 };
 
-class watch;
-
-/// The watches that have one key, oldest first.
-struct watch_lane : list_hook<watch_lane> {
-    lane_key key;
-    intrusive_list<watch> watches;
-};
-
 /// One party's interest in one marker.
 class watch : public list_hook<watch> {
 public:
@@ -55,11 +46,6 @@ public:
 
 protected:
     ~watch() = default;
-
-private:
-    friend class watch_list;
-
-    watch_lane* joined_ = nullptr;
 };
 
 /// The markers that one thread is waiting for. A poll looks at the first of each lane only, so its
@@ -75,8 +61,9 @@ public:
 
     /// Allocates only when more lanes are in use than ever before.
     void add(watch& added) {
-        added.joined_ = &lane_for(added.lane);
-        added.joined_->watches.push_back(added);
+        auto found = lanes_.find(added.lane);
+        if (found == lanes_.end()) found = open_lane(added.lane);
+        found->second.watches.push_back(added);
         ++unsettled_;
     }
 
@@ -91,7 +78,7 @@ public:
         if (probing) next_probe_ = now + probe_interval;
 
         const tracker* healthy = nullptr;
-        active_.for_each([&](watch_lane& each) {
+        active_.for_each([&](lane& each) {
             // Only now, since a task that was just resumed usually waits on the same stream again.
             if (each.watches.empty()) close_lane(each);
             while (watch* first = each.watches.front()) {
@@ -113,26 +100,21 @@ public:
         return !settled_.empty();
     }
 
-    // With hundreds of streams, the driver pushes a task's memory out of the cache between its
-    // turns. So what is needed next is fetched while this task is inside the driver.
     void resume_settled() noexcept {
-        while (watch* first = settled_.pop_front()) {
-            resumed_ = first->joined_;
-            prefetch(resumed_, 0, sizeof(watch_lane));
-            if (watch* next = settled_.front()) prefetch(next, frame_before_watch, sizeof(watch));
-            first->resume();
-        }
+        while (watch* first = settled_.pop_front()) first->resume();
     }
 
 private:
-    // A watch ends its awaiter, which lies in a coroutine's frame behind the promise.
-    static constexpr std::size_t frame_before_watch = 448;
+    struct lane : list_hook<lane> {
+        lane_key key;
+        intrusive_list<watch> watches;
+    };
 
     struct key_hash {
         std::size_t operator()(const lane_key& key) const noexcept { return key.source; }
     };
 
-    using lane_map = std::unordered_map<lane_key, watch_lane, key_hash>;
+    using lane_map = std::unordered_map<lane_key, lane, key_hash>;
 
     // A failed GPU writes no word, so ask; throws if the context has failed.
     static void probe(const watch& pending, const tracker*& healthy) {
@@ -143,13 +125,7 @@ private:
         healthy = context;
     }
 
-    watch_lane& lane_for(const lane_key& key) {
-        if (resumed_ != nullptr && resumed_->linked() && resumed_->key == key) return *resumed_;
-        const auto found = lanes_.find(key);
-        return found != lanes_.end() ? found->second : open_lane(key);
-    }
-
-    watch_lane& open_lane(const lane_key& key) {
+    lane_map::iterator open_lane(const lane_key& key) {
         lane_map::iterator opened;
         if (spare_.empty()) {
             if (spare_.capacity() <= lanes_.size()) spare_.reserve(2 * (lanes_.size() + 1));
@@ -161,19 +137,18 @@ private:
         }
         opened->second.key = key;
         active_.push_back(opened->second);
-        return opened->second;
+        return opened;
     }
 
     // The lane is parked, and stays readable. open_lane reserved the room.
-    void close_lane(watch_lane& closed) noexcept {
+    void close_lane(lane& closed) noexcept {
         closed.unlink();
         spare_.push_back(lanes_.extract(closed.key));
     }
 
     lane_map lanes_;
     std::vector<lane_map::node_type> spare_;
-    intrusive_list<watch_lane> active_;
-    watch_lane* resumed_ = nullptr;  // the likeliest to be waited on next; it may be parked
+    intrusive_list<lane> active_;
     intrusive_list<watch> settled_;
     std::size_t unsettled_ = 0;
     clock::time_point next_probe_ = clock::now() + probe_interval;

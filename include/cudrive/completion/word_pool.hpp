@@ -3,7 +3,6 @@
 #include <cudrive/completion/call_site.hpp>
 #include <cudrive/completion/calls.hpp>
 #include <cudrive/completion/guards.hpp>
-#include <cudrive/core/prefetch.hpp>
 
 #include <cuda.h>
 
@@ -43,7 +42,6 @@ public:
                 if (free_ != nullptr) {
                     host_word& word = *std::exchange(free_, free_->next);
                     word.value.store(0, std::memory_order_relaxed);
-                    if (free_ != nullptr) prefetch(free_, 0, sizeof(host_word));
                     return word;
                 }
                 count = std::max(min_page_words, total_ / 4);

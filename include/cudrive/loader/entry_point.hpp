@@ -59,7 +59,7 @@ public:
     }
 
 protected:
-    [[nodiscard, gnu::always_inline]] void* address() const noexcept { return symbol_->address(); }
+    [[nodiscard]] void* address() const noexcept { return symbol_->address(); }
 
 private:
     detail::symbol* symbol_;
@@ -77,7 +77,7 @@ public:
     using entry_point_base::entry_point_base;  ///< for the tables
 
     /// Calls the function, or returns its library's code for a call that cannot be bound.
-    [[gnu::always_inline]] Result operator()(Args... args) const noexcept {
+    Result operator()(Args... args) const noexcept {
         void* function = address();
         if (function == nullptr) [[unlikely]] {
             return detail::unbound_result<Result>::of(failure());
