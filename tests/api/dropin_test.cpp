@@ -17,6 +17,7 @@ TEST_CASE("drop-in: with no driver the program starts, and can print why cuInit 
     CHECK(done.status == 1);
     CHECK(mentions(done.output, "CUDA_ERROR_SHARED_OBJECT_INIT_FAILED: "));
     CHECK(mentions(done.output, "/nowhere"));
+    CHECK(mentions(done.output, "naming another code gave 1 and (no driver to name it)"));
 }
 
 TEST_CASE("drop-in: the toolkit's stub is named") {

@@ -3,11 +3,14 @@
 #include <cudrive/callback/id_table.hpp>
 
 #include "callback/on_destruction.hpp"
+#include "support/process.hpp"
 #include "support/test.hpp"
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdio>
 #include <deque>
+#include <fstream>
 #include <memory>
 #include <optional>
 #include <random>
@@ -157,6 +160,28 @@ TEST_CASE("registry: an exception goes to the error handler and the others are s
     CHECK(test::take_reported() == std::vector<std::string>{"boom", "unknown exception"});
     CHECK(static_cast<bool>(thrower));
     CHECK(thrower.reset());
+}
+
+TEST_CASE("registry: the default error handler prints a line, and says when it is not our error") {
+    if (test::isolated()) return;
+    const test::scratch_folder folder;
+    const std::string printed = folder.write("printed", "");
+    REQUIRE(std::freopen(printed.c_str(), "w", stderr) != nullptr);
+    cudrive::set_error_handler(nullptr);
+
+    callback_registry<> registry;
+    const cudrive::error own{std::make_error_code(std::errc::io_error), "ours"};
+    const subscription ours = registry.subscribe([&] { throw cudrive::error{own}; });
+    const subscription theirs = registry.subscribe([] { throw std::runtime_error{"theirs"}; });
+    const subscription odd = registry.subscribe([] { throw 7; });
+    registry.notify();
+    REQUIRE(std::fflush(stderr) == 0);
+
+    std::string text;
+    std::getline(std::ifstream{printed}, text, '\0');
+    CHECK(text == std::string{"cudrive: "} + own.what() +
+                      "\ncudrive: an exception had no caller to go to: theirs\n"
+                      "cudrive: a callback threw something that is no std::exception\n");
 }
 
 TEST_CASE("registry: it may die before its subscriptions") {

@@ -12,6 +12,8 @@ int fail(CUresult result) {
     cuGetErrorName(result, &name);
     cuGetErrorString(result, &text);
     std::printf("%s: %s\n", name, text);
+    const CUresult named = cuGetErrorName(CUDA_ERROR_OUT_OF_MEMORY, &name);
+    std::printf("naming another code gave %d and %s\n", named, name);
     return 1;
 }
 
