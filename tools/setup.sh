@@ -208,9 +208,13 @@ configure() {
     quietly meson setup "$folder" "$root" "$@" && echo "$wanted" >"$folder/options"
 }
 
-# configure_tests VARIANT: sets up build/VARIANT for plain, tsan, asan or coverage.
-configure_tests() {
+# build_tests VARIANT: builds build/VARIANT for plain, tsan, asan or coverage.
+build_tests() {
     local options files jobs
+    provide doctest
+    need_nvfatbin || say "nvFatbin could not be installed, so its tests are left out"
+    need_cufile || say "cuFile could not be installed, so its tests are left out"
+    need_dlpack || say "DLPack could not be installed, so its tests are left out"
     case $1 in
         plain) options=(-Doptimization=0 -Doptimize_suite=true) ;;
         coverage) options=(-Doptimization=0 -Db_coverage=true -Dcpp_args=-fprofile-update=atomic) ;;
@@ -223,5 +227,5 @@ configure_tests() {
     jobs=$(nproc)
     ((jobs >= 4)) || jobs=4
     configure "$1" "${options[@]}" -Ddebug=false -Dwerror=true -Db_lundef=false -Dtests=enabled \
-        -Dunity=on "-Dunity_size=$((files / jobs + 2))"
+        -Dunity=on "-Dunity_size=$((files / jobs + 2))" && ninja -C "$root/build/$1" -j "$(nproc)"
 }

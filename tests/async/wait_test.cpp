@@ -57,6 +57,7 @@ DRIVER_TEST("results are there when a wait ends, on every kind of stream") {
 }
 
 DRIVER_TEST("waits work without stream memory operations") {
+    if (test::not_for_memcheck("it traps on purpose")) return;
     if (test::isolated()) return;
     if (test::simulated()) test::reset_sim({.stream_memory_operations = false});
     const test::rig r;
@@ -234,11 +235,13 @@ void check_fault_reaches_all(wait_policy policy) {
 static_assert(detail::watch_list::probe_interval * 2 < 100ms);
 
 DRIVER_TEST("a kernel that traps fails 100 waiters who are asleep") {
+    if (test::not_for_memcheck("it traps on purpose")) return;
     if (test::isolated()) return;
     check_fault_reaches_all({.spin = 0ms, .longest_sleep = 1h});
 }
 
 DRIVER_TEST("a kernel that traps fails 100 waiters who are spinning") {
+    if (test::not_for_memcheck("it traps on purpose")) return;
     if (test::isolated()) return;
     check_fault_reaches_all(wait_policy::always_spin());
 }

@@ -186,6 +186,7 @@ DRIVER_TEST("the pool and the cache can be capped, and the program goes on") {
 }
 
 DRIVER_TEST("the program goes on after the device runs out of memory") {
+    if (test::not_for_memcheck("it takes the memory that the other shards need")) return;
     const test::rig r;
     const std::size_t too_much = 2 * r.gpu.total_memory();
     const error e = error_from([&] { device_buffer<char>{r.stream, too_much}; });
@@ -219,6 +220,7 @@ SIM_TEST("pinned sizes are rounded up by a quarter at most") {
 }
 
 DRIVER_TEST("clean-up and allocation never disturb a capture") {
+    if (test::not_for_memcheck("under the tool, any cuLibraryUnload breaks a capture")) return;
     const test::rig r;
     std::optional<device_buffer<int>> older{std::in_place, r.stream, 4};
     std::optional<pinned_buffer<int>> older_pinned{std::in_place, r.stream, 4};

@@ -123,6 +123,7 @@ DRIVER_TEST("green streams run the primary context's kernels, and are awaited") 
 }
 
 DRIVER_TEST("a fault in a green context reaches its waiter") {
+    if (test::not_for_memcheck("it traps on purpose")) return;
     if (test::isolated()) return;
     const test::rig r;
     const stream on{small_split().parts.at(0)};

@@ -316,6 +316,7 @@ GPU_TEST("the blocks of a cluster read each other's shared memory") {
 }
 
 GPU_TEST("a kernel overlaps the previous one only if asked to") {
+    if (test::not_for_memcheck("the tool changes when kernels run")) return;
     if (hopper::missing()) return;
     const hopper r;
     const kernel<void(unsigned*)> leader{r.code, "leader"};

@@ -317,6 +317,7 @@ DRIVER_TEST("asio: a wait that starts while its io_context is being destroyed is
 }
 
 DRIVER_TEST("asio: a GPU fault reaches every handler with the driver's code") {
+    if (test::not_for_memcheck("it traps on purpose")) return;
     if (test::isolated()) return;
     setup s;
     const test::gate gate{s.stream, s.kernels};

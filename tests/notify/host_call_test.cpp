@@ -71,6 +71,7 @@ SIM_TEST("host_call: a closure that the driver turns down is destroyed once") {
 }
 
 DRIVER_TEST("host_call: if the context faults first, it is destroyed once without running") {
+    if (test::not_for_memcheck("it traps on purpose")) return;
     if (test::isolated()) return;
     const cudrive::stream stream{cudrive::device{0}};
     const test::kernels loaded{stream.context()};

@@ -119,6 +119,7 @@ DRIVER_TEST("both drivers break a capture for another thread's bare query") {
 }
 
 DRIVER_TEST("both drivers need a context to create, and order the legacy stream") {
+    if (test::not_for_memcheck("the tool changes when kernels run")) return;
     const test::rig r;
     CUstream handle = nullptr;
     CHECK(api::cuStreamCreate(&handle, 0) == CUDA_ERROR_INVALID_CONTEXT);

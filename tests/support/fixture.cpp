@@ -48,6 +48,12 @@ bool simulated() {
     return setting("CUDRIVE_TEST_DRIVER") != "gpu";
 }
 
+bool not_for_memcheck(std::string_view why) {
+    if (setting("CUDRIVE_TEST_MEMCHECK").empty()) return false;
+    skip(why);
+    return true;
+}
+
 cudrive::sim::simulator& sim() {
     return cudrive::sim::install();
 }

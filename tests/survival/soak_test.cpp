@@ -90,6 +90,7 @@ std::size_t run_round(const std::vector<test::rig>& rigs, seconds length) {
 }
 
 DRIVER_TEST("survival: a mixed soak is right, and its memory stays flat") {
+    if (test::not_for_memcheck("the tool holds on to freed memory")) return;
     const std::string asked = test::setting("CUDRIVE_SOAK_SECONDS");
     const seconds length{asked.empty() ? 2 : std::stod(asked)};
     test::set_watchdog(static_cast<unsigned>(length.count()) + 120);
