@@ -1,6 +1,7 @@
 // The registry on one thread, with callbacks and destructors that reach back into it.
 #include <cudrive/callback/callback_registry.hpp>
 #include <cudrive/callback/id_table.hpp>
+#include <cudrive/core/file.hpp>
 
 #include "callback/on_destruction.hpp"
 #include "support/process.hpp"
@@ -10,7 +11,6 @@
 #include <cstdint>
 #include <cstdio>
 #include <deque>
-#include <fstream>
 #include <memory>
 #include <optional>
 #include <random>
@@ -166,7 +166,7 @@ TEST_CASE("registry: the default error handler prints a line, and says when it i
     if (test::isolated()) return;
     const test::scratch_folder folder;
     const std::string printed = folder.write("printed", "");
-    REQUIRE(std::freopen(printed.c_str(), "w", stderr) != nullptr);
+    REQUIRE(std::freopen(printed.c_str(), "wb", stderr) != nullptr);
     cudrive::set_error_handler(nullptr);
 
     callback_registry<> registry;
@@ -177,8 +177,7 @@ TEST_CASE("registry: the default error handler prints a line, and says when it i
     registry.notify();
     REQUIRE(std::fflush(stderr) == 0);
 
-    std::string text;
-    std::getline(std::ifstream{printed}, text, '\0');
+    const std::string text = cudrive::detail::read_file(printed, {});
     CHECK(text == std::string{"cudrive: "} + own.what() +
                       "\ncudrive: an exception had no caller to go to: theirs\n"
                       "cudrive: a callback threw something that is no std::exception\n");
