@@ -95,6 +95,36 @@ DRIVER_TEST("a steady launch-and-await loop allocates nothing, and stays on the 
     CHECK(test::sim().calls("cuCtxPushCurrent") < 30);
     CHECK(test::sim().calls("cuEventRecord") == 0);
     CHECK(test::sim().calls("cuMemHostAlloc") == 1);
+    CHECK(test::sim().calls("cuStreamGetId") < 10);
+}
+
+SIM_TEST("tasks whose streams finish together keep their turns, whichever streams they await") {
+    const test::rig r;
+    run_loop loop;
+    std::vector<int> turns;
+    const auto take_turns = [&](int who, stream first, stream second) -> task<> {
+        co_await first;
+        turns.push_back(who);
+        co_await second;
+        turns.push_back(who);
+    };
+    const test::gate early{r.stream, r.run};
+    r.other.wait(r.stream);
+    const auto one = test::started(loop, take_turns(1, r.stream, r.other));
+    const auto two = test::started(loop, take_turns(2, r.other, r.stream));
+    r.other.wait(r.stream);
+    const event halfway = r.other.record();
+    const test::gate late{r.stream, r.run};
+    r.other.wait(r.stream);
+
+    early.open();
+    halfway.synchronize();
+    loop.poll();
+    late.open();
+    r.stream.synchronize();
+    r.other.synchronize();
+    loop.poll();
+    CHECK(turns == std::vector{1, 2, 1, 2});
 }
 
 DRIVER_TEST("a wait times out or is stopped, and the work goes on") {

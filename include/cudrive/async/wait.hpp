@@ -15,6 +15,7 @@
 #include <cudrive/gpu/stream.hpp>
 
 #include <concepts>
+#include <coroutine>
 #include <cstdint>
 #include <exception>
 #include <functional>
@@ -37,8 +38,8 @@ inline void aim(watch& at, const stream& target, std::source_location where) {
     operation.refuse_capture();
     at.point = marker::place(*ref.context, ref.handle, operation);
     // The rest is done while the GPU is busy, and so costs no latency.
-    unsigned long long id = 0;
-    operation.call(cu::StreamGetId, ref.handle, &id);
+    unsigned long long id = ref.id;
+    if (!ref.owner) operation.call(cu::StreamGetId, ref.handle, &id);
     at.lane = {id, os::this_thread()};
     at.life = &ref.context->life();
     at.site = {operation.doing, operation.device, where};
@@ -54,21 +55,31 @@ inline void aim(watch& at, const event& target, std::source_location where) {
 }
 
 /// `Result` is `wait_status`, or void for a wait that has no limits of its own.
+///
+/// Its steps are flattened: inlined here, the base's virtual calls become direct ones. What they
+/// seldom need is marked `noinline`, and so stays out.
 template <gpu_work Target, class Result>
 class [[nodiscard]] gpu_awaiter final : public suspension, watch {
 public:
     gpu_awaiter(const Target& target, wait_limits limits, std::source_location from) noexcept
         : suspension{std::move(limits), from}, target_{target} {}
 
-    ~gpu_awaiter() { leave(); }
+    [[gnu::flatten]] ~gpu_awaiter() { leave(); }
+
+    template <class Promise>
+    [[gnu::flatten]] bool await_suspend(std::coroutine_handle<Promise> caller) {
+        return suspension::await_suspend(caller);
+    }
 
     Result await_resume() const { return static_cast<Result>(conclude()); }
 
 private:
-    void prepare() override { aim(*this, static_cast<const Target&>(target_), where()); }
+    [[gnu::flatten]] void prepare() override {
+        aim(*this, static_cast<const Target&>(target_), where());
+    }
 
-    bool poll() override {
-        if (!point.placed()) return true;  // settled
+    [[gnu::flatten]] bool poll() override {
+        if (settled()) return true;
         if (watched()) return false;
         life->require_intact(site);
         if (point.reached(site)) return true;
@@ -80,12 +91,9 @@ private:
         if (watched()) loop().remove_watch(*this);
     }
 
-    void settle(std::exception_ptr failure) noexcept override {
-        point = {};
-        set_failure(std::move(failure));
-    }
+    void settle(std::exception_ptr failure) noexcept override { set_failure(std::move(failure)); }
 
-    void resume() noexcept override { run(); }
+    [[gnu::flatten]] void resume() noexcept override { run(); }
 
     [[nodiscard]] bool watched() const noexcept { return list_hook<watch>::linked(); }
 

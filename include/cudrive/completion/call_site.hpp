@@ -56,8 +56,8 @@ struct call_site {
 
     /// Throws for the attempt just made. `more` is added to what was being done.
     template <class... Parts>
-    [[noreturn, gnu::cold]] void fail(const api::entry_point_base& function, CUresult result,
-                                      const Parts&... more) const {
+    [[noreturn, gnu::cold, gnu::noinline]] void fail(const api::entry_point_base& function,
+                                                     CUresult result, const Parts&... more) const {
         const std::string why{explanation().view()};
         std::string_view name = function.name();
         name = name.substr(0, name.find('_'));
@@ -72,7 +72,7 @@ struct call_site {
 
     /// Throws for a call that is turned down before it reaches the driver.
     template <class... Parts>
-    [[noreturn, gnu::cold]] void refuse(std::errc why, const Parts&... parts) const {
+    [[noreturn, gnu::cold, gnu::noinline]] void refuse(std::errc why, const Parts&... parts) const {
         detail::refuse(why, where, subject(), ": ", parts...);
     }
 

@@ -13,14 +13,8 @@ namespace cudrive::inline v1::detail {
 class [[nodiscard]] context_guard : immovable {
 public:
     /// A null `wanted` does nothing.
-    context_guard(CUcontext wanted, const call_site& site) {
-        if (wanted == nullptr) return;
-        CUcontext current = nullptr;
-        site.call(cu::CtxGetCurrent, &current);
-        if (current == wanted) return;
-        site.call(cu::CtxPushCurrent, wanted);
-        pushed_ = true;
-    }
+    context_guard(CUcontext wanted, const call_site& site)
+        : pushed_{wanted != nullptr && push(wanted, site)} {}
 
     ~context_guard() {
         CUcontext popped = nullptr;
@@ -28,7 +22,15 @@ public:
     }
 
 private:
-    bool pushed_ = false;
+    [[gnu::noinline]] static bool push(CUcontext wanted, const call_site& site) {
+        CUcontext current = nullptr;
+        site.call(cu::CtxGetCurrent, &current);
+        if (current == wanted) return false;
+        site.call(cu::CtxPushCurrent, wanted);
+        return true;
+    }
+
+    bool pushed_;
 };
 
 /// Lets this thread query, allocate and free without invalidating a graph capture that is under

@@ -35,7 +35,8 @@ public:
         return place_event(owner, stream, site);
     }
 
-    static marker place_event(tracker& owner, CUstream stream, const call_site& site) {
+    [[gnu::noinline]] static marker place_event(tracker& owner, CUstream stream,
+                                                const call_site& site) {
         marker placed{&owner, nullptr, owner.events().take(owner.root(), site)};
         site.call(cu::EventRecord, placed.event_, stream);
         return placed;

@@ -29,15 +29,24 @@ struct lane_key {
     friend bool operator==(const lane_key&, const lane_key&) = default;
 };
 
+class watch;
+
+/// The watches that have one key, oldest first.
+struct watch_lane : list_hook<watch_lane> {
+    lane_key key;
+    intrusive_list<watch> watches;
+};
+
 /// One party's interest in one marker.
 class watch : public list_hook<watch> {
 public:
-    /// The marker was reached, or `failure` says why it never will be. This must drop `point`, and
-    /// must not touch the list.
+    /// The marker was reached, or `failure` says why it never will be. It must not touch the list.
     virtual void settle(std::exception_ptr failure) noexcept = 0;
 
     /// Follows `settle`, unless the watch is removed first. This may do anything.
     virtual void resume() noexcept = 0;
+
+    [[nodiscard]] bool settled() const noexcept { return settled_; }
 
     marker point;
     lane_key lane;
@@ -46,6 +55,12 @@ public:
 
 protected:
     ~watch() = default;
+
+private:
+    friend class watch_list;
+
+    watch_lane* joined_ = nullptr;
+    bool settled_ = false;
 };
 
 /// The markers that one thread is waiting for. A poll looks at the first of each lane only, so its
@@ -61,24 +76,30 @@ public:
 
     /// Allocates only when more lanes are in use than ever before.
     void add(watch& added) {
-        auto found = lanes_.find(added.lane);
-        if (found == lanes_.end()) found = open_lane(added.lane);
-        found->second.watches.push_back(added);
+        const bool again = resumed_ != nullptr && resumed_->linked() && resumed_->key == added.lane;
+        watch_lane& joined = again ? *resumed_ : lane_for(added.lane);
+        if (joined.watches.empty()) {
+            // It goes last, so that tasks are resumed in the order in which they began to wait.
+            joined.unlink();
+            active_.push_back(joined);
+        }
+        joined.watches.push_back(added);
+        added.joined_ = &joined;
         ++unsettled_;
     }
 
     void remove(watch& removed) noexcept {
         removed.unlink();
-        if (removed.point.placed()) --unsettled_;
+        if (!removed.settled_) --unsettled_;
     }
 
     /// Settles the watches that are over, and says whether there were any.
-    bool poll(clock::time_point now) noexcept {
+    [[gnu::flatten]] bool poll(clock::time_point now) noexcept {
         const bool probing = now >= next_probe_;
         if (probing) next_probe_ = now + probe_interval;
 
         const tracker* healthy = nullptr;
-        active_.for_each([&](lane& each) {
+        active_.for_each([&](watch_lane& each) {
             // Only now, since a task that was just resumed usually waits on the same stream again.
             if (each.watches.empty()) close_lane(each);
             while (watch* first = each.watches.front()) {
@@ -93,6 +114,7 @@ public:
                     failure = std::current_exception();
                 }
                 remove(*first);
+                first->settled_ = true;
                 first->settle(std::move(failure));
                 settled_.push_back(*first);
             }
@@ -101,23 +123,21 @@ public:
     }
 
     void resume_settled() noexcept {
-        while (watch* first = settled_.pop_front()) first->resume();
+        while (watch* first = settled_.pop_front()) {
+            resumed_ = first->joined_;
+            first->resume();
+        }
     }
 
 private:
-    struct lane : list_hook<lane> {
-        lane_key key;
-        intrusive_list<watch> watches;
-    };
-
     struct key_hash {
         std::size_t operator()(const lane_key& key) const noexcept { return key.source; }
     };
 
-    using lane_map = std::unordered_map<lane_key, lane, key_hash>;
+    using lane_map = std::unordered_map<lane_key, watch_lane, key_hash>;
 
     // A failed GPU writes no word, so ask; throws if the context has failed.
-    static void probe(const watch& pending, const tracker*& healthy) {
+    [[gnu::noinline]] static void probe(const watch& pending, const tracker*& healthy) {
         tracker* context = pending.point.silent_context();
         if (context == nullptr || context == healthy) return;
         const relaxed_capture relaxed;
@@ -125,8 +145,10 @@ private:
         healthy = context;
     }
 
-    lane_map::iterator open_lane(const lane_key& key) {
-        lane_map::iterator opened;
+    // Opens one if there is none.
+    [[gnu::noinline]] watch_lane& lane_for(const lane_key& key) {
+        auto opened = lanes_.find(key);
+        if (opened != lanes_.end()) return opened->second;
         if (spare_.empty()) {
             if (spare_.capacity() <= lanes_.size()) spare_.reserve(2 * (lanes_.size() + 1));
             opened = lanes_.try_emplace(key).first;
@@ -136,19 +158,19 @@ private:
             spare_.pop_back();
         }
         opened->second.key = key;
-        active_.push_back(opened->second);
-        return opened;
+        return opened->second;
     }
 
-    // The lane is parked, and stays readable. open_lane reserved the room.
-    void close_lane(lane& closed) noexcept {
+    // The lane is parked, and stays readable. lane_for reserved the room.
+    [[gnu::noinline]] void close_lane(watch_lane& closed) noexcept {
         closed.unlink();
         spare_.push_back(lanes_.extract(closed.key));
     }
 
     lane_map lanes_;
     std::vector<lane_map::node_type> spare_;
-    intrusive_list<lane> active_;
+    intrusive_list<watch_lane> active_;
+    watch_lane* resumed_ = nullptr;  // the likeliest to be waited on next; it may be parked
     intrusive_list<watch> settled_;
     std::size_t unsettled_ = 0;
     clock::time_point next_probe_ = clock::now() + probe_interval;

@@ -34,26 +34,18 @@ class word_pool {
 public:
     /// An unwritten word. Allocates only when more are in use than ever before.
     host_word& take(CUcontext context, const call_site& site) {
-        for (;;) {
-            std::size_t count = 0;
-            {
-                const std::scoped_lock lock{mutex_};
-                if (free_ == nullptr) reclaim();
-                if (free_ != nullptr) {
-                    host_word& word = *std::exchange(free_, free_->next);
-                    word.value.store(0, std::memory_order_relaxed);
-                    return word;
-                }
-                count = std::max(min_page_words, total_ / 4);
-            }
-            add_page(count, context, site);
-        }
+        host_word* word = spare_.exchange(nullptr);
+        if (word == nullptr) word = &take_listed(context, site);
+        word->value.store(0, std::memory_order_relaxed);
+        return *word;
     }
 
     /// Takes back a word. `pending` says that a stream has yet to write it.
     void give_back(host_word& word, bool pending) noexcept {
-        const std::scoped_lock lock{mutex_};
-        push(pending ? abandoned_ : free_, word);
+        host_word* none = nullptr;
+        if (pending || !spare_.compare_exchange_strong(none, &word)) {
+            add_listed(pending ? abandoned_ : free_, word);
+        }
     }
 
     void retire() noexcept {
@@ -65,6 +57,24 @@ private:
 
     static void push(host_word*& list, host_word& word) noexcept {
         word.next = std::exchange(list, &word);
+    }
+
+    [[gnu::noinline]] void add_listed(host_word*& list, host_word& word) noexcept {
+        const std::scoped_lock lock{mutex_};
+        push(list, word);
+    }
+
+    [[gnu::noinline]] host_word& take_listed(CUcontext context, const call_site& site) {
+        for (;;) {
+            std::size_t count = 0;
+            {
+                const std::scoped_lock lock{mutex_};
+                if (free_ == nullptr) reclaim();
+                if (free_ != nullptr) return *std::exchange(free_, free_->next);
+                count = std::max(min_page_words, total_ / 4);
+            }
+            add_page(count, context, site);
+        }
     }
 
     // Frees the abandoned words that have been written since. If those are few it leaves them for
@@ -106,7 +116,9 @@ private:
         total_ += count;
     }
 
-    std::mutex mutex_;
+    // A task usually gives one word back just before it takes the next, and so needs no lock.
+    std::atomic<host_word*> spare_{nullptr};
+    std::mutex mutex_;  // for the rest
     host_word* free_ = nullptr;
     host_word* abandoned_ = nullptr;
     host_word* pages_ = nullptr;

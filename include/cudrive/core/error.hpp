@@ -109,8 +109,8 @@ namespace detail {
 
 /// Throws for a call that cudrive turns down by itself.
 template <class... Parts>
-[[noreturn, gnu::cold]] void refuse(std::errc why, std::source_location where,
-                                    const Parts&... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(std::errc why, std::source_location where,
+                                                   const Parts&... parts) {
     throw error{std::make_error_code(why), concat(parts...), where};
 }
 

@@ -28,7 +28,7 @@ public:
     }
 
     /// Starts watching for exit and fork. Call it before holding any state.
-    void watch() noexcept {
+    [[gnu::noinline]] void watch() noexcept {
         std::call_once(watching_, [this]() noexcept {
             // Our threads and the driver's callbacks run this module's code, so it must stay.
             os::pin_module(this);

@@ -31,8 +31,9 @@ namespace detail {
 /// For a grid that is not empty. `fail(entry_point, result)` throws, with what is known of the
 /// kernel.
 template <class Fail>
-void enqueue_function(const stream_ref& target, CUfunction function, const launch_config& config,
-                      void** values, const call_site& site, Fail fail) {
+inline void enqueue_function(const stream_ref& target, CUfunction function,
+                             const launch_config& config, void** values, const call_site& site,
+                             Fail fail) {
     const dims& grid = config.grid;
     const dims& block = config.block;
     const unsigned shared_bytes = checked_shared_bytes(config, site);

@@ -163,7 +163,9 @@ private:
         const detail::context_guard current{home.handle(), site};
         site.call(detail::cu::StreamCreateWithPriority, &owner->handle, CU_STREAM_NON_BLOCKING,
                   options.priority);
-        return {owner->handle, &home, owner};
+        detail::stream_ref made{owner->handle, &home, owner};
+        site.call(detail::cu::StreamGetId, made.handle, &made.id);
+        return made;
     }
 
     detail::stream_ref state_;

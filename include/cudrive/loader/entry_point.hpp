@@ -59,7 +59,7 @@ public:
     }
 
 protected:
-    [[nodiscard]] void* address() const noexcept { return symbol_->address(); }
+    [[nodiscard, gnu::always_inline]] void* address() const noexcept { return symbol_->address(); }
 
 private:
     detail::symbol* symbol_;

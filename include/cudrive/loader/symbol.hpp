@@ -32,7 +32,7 @@ public:
     }
 
     /// The function, or null if it cannot be bound.
-    void* address() noexcept {
+    [[gnu::always_inline]] void* address() noexcept {
         // Pairs with the store in bind(): whoever sees the address sees the library initialised.
         void* bound = address_.load(std::memory_order_acquire);
         return bound != nullptr ? bound : bind();

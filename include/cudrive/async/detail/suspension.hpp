@@ -88,9 +88,8 @@ protected:
     void leave() noexcept final {
         if (!list_hook<resident>::linked()) return;
         list_hook<resident>::unlink();
-        // Each of these returns only when its thread can no longer be in wake().
-        on_task_stop_.reset();
-        on_own_stop_.reset();
+        // Each of these returns only when no thread of its own can still be in wake().
+        if (on_stop_) ignore_stops();
         detach();
         loop().timers.remove(timer_);
         withdraw();
@@ -117,6 +116,14 @@ private:
             if (!wait->loop().collect_stopped(*wait, wait->env_.stop)) wait->wake();
         }
         suspension* wait;
+    };
+
+    struct stop_callbacks {
+        explicit stop_callbacks(suspension& wait) noexcept
+            : task{wait.env_.stop, waker{&wait}}, own{wait.own_stop_, waker{&wait}} {}
+
+        std::stop_callback<waker> task;
+        std::stop_callback<waker> own;
     };
 
     [[nodiscard]] bool stop_requested() const noexcept {
@@ -149,19 +156,20 @@ private:
 
     void arm() {
         if (has_deadline()) loop().timers.add(timer_);
-        if (env_.stop.stop_possible()) on_task_stop_.emplace(env_.stop, waker{this});
-        if (own_stop_.stop_possible()) on_own_stop_.emplace(own_stop_, waker{this});
+        if (env_.stop.stop_possible() || own_stop_.stop_possible()) heed_stops();
     }
+
+    [[gnu::noinline]] void heed_stops() noexcept { on_stop_.emplace(*this); }
+    [[gnu::noinline]] void ignore_stops() noexcept { on_stop_.reset(); }
 
     std::coroutine_handle<> coroutine_;
     environment env_;
     std::stop_token own_stop_;
     timer timer_;
-    std::optional<std::stop_callback<waker>> on_task_stop_;
-    std::optional<std::stop_callback<waker>> on_own_stop_;
     std::exception_ptr failure_;
     std::source_location where_;
     wait_status status_ = wait_status::stopped;
+    std::optional<stop_callbacks> on_stop_;  // last, so that it takes no cache when it is empty
 };
 
 /// A wait that has not begun. Unlike its `Awaiter`, it can be moved: into `when_any`, say.

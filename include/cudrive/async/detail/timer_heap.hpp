@@ -27,7 +27,7 @@ public:
         return heap_.empty() ? clock::time_point::max() : heap_.front()->due;
     }
 
-    void add(timer& added) {
+    [[gnu::noinline]] void add(timer& added) {
         heap_.push_back(&added);
         settle(added, heap_.size() - 1);
     }
@@ -50,7 +50,7 @@ public:
 
 private:
     // Moves a hole up or down until `moved` belongs in it.
-    void settle(timer& moved, std::size_t hole) noexcept {
+    [[gnu::noinline]] void settle(timer& moved, std::size_t hole) noexcept {
         const auto fill_from = [&](std::size_t other) {
             heap_[hole] = heap_[other];
             heap_[hole]->slot = hole;

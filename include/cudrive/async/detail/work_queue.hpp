@@ -39,7 +39,7 @@ public:
     using clock = std::chrono::steady_clock;
 
     /// Any thread may post. An item that is queued already stays where it is.
-    void post(work& item) noexcept {
+    [[gnu::noinline]] void post(work& item) noexcept {
         const std::scoped_lock lock{mutex_};
         if (item.queue_.load(std::memory_order_relaxed) != nullptr) return;
         item.queue_.store(this, std::memory_order_relaxed);
@@ -49,7 +49,7 @@ public:
         if (sleeping_) wake_.notify_one();
     }
 
-    void withdraw(work& item) noexcept {
+    [[gnu::noinline]] void withdraw(work& item) noexcept {
         const std::scoped_lock lock{mutex_};
         if (item.linked()) remove(item);
     }

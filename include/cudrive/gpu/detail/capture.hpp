@@ -44,15 +44,18 @@ inline void* attach(CUgraph graph, std::unique_ptr<loan> lent, const call_site& 
     return id;
 }
 
-/// If `target` is being captured, has the graph keep a copy of `owner`. If not, this is one query.
 template <class Owner>
-void keep_for_capture(const stream_ref& target, const Owner& owner, const call_site& site) {
-    if (!is_capturing(target.handle, site)) [[likely]] {
-        return;
-    }
+[[gnu::cold]] void lend_to_capture(const stream_ref& target, const Owner& owner,
+                                   const call_site& site) {
     if (CUgraph graph = capture_of(target.handle, site).graph) {
         attach(graph, make_loan(*target.context->device, owner), site);
     }
+}
+
+/// If `target` is being captured, has the graph keep a copy of `owner`. If not, this is one query.
+template <class Owner>
+inline void keep_for_capture(const stream_ref& target, const Owner& owner, const call_site& site) {
+    if (is_capturing(target.handle, site)) lend_to_capture(target, owner, site);
 }
 
 }  // namespace cudrive::inline v1::detail

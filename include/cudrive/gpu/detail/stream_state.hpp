@@ -55,6 +55,7 @@ struct stream_ref {
     CUstream handle;
     context_state* context;
     shared_handle<stream_state> owner;
+    unsigned long long id = 0;  ///< the driver's, if the stream has an owner
 };
 
 /// One operation on a stream. For a real stream this costs no driver call.
