@@ -100,6 +100,8 @@ DRIVER_TEST("a forked child is told of the fork, and exits cleanly") {
                           names_fork([] { (void)device::count(); }) &&
                           names_fork([&] { sync_wait(owned->r.stream); });
         owned.reset();
+        // compute-sanitizer's own exit handler joins a thread that the child does not have.
+        if (test::under_memcheck()) std::_Exit(told ? 0 : 1);
         std::exit(told ? 0 : 1);  // NOLINT(concurrency-mt-unsafe)
     }
     int status = -1;

@@ -48,8 +48,12 @@ bool simulated() {
     return setting("CUDRIVE_TEST_DRIVER") != "gpu";
 }
 
+bool under_memcheck() {
+    return !setting("CUDRIVE_TEST_MEMCHECK").empty();
+}
+
 bool not_for_memcheck(std::string_view why) {
-    if (setting("CUDRIVE_TEST_MEMCHECK").empty()) return false;
+    if (!under_memcheck()) return false;
     skip(why);
     return true;
 }

@@ -38,7 +38,10 @@ bool simulated();
 /// Reports the current case as skipped. Return right after it.
 void skip(std::string_view why);
 
-/// `if (test::not_for_memcheck(why)) return;` skips the case under tools/memcheck.
+/// Whether tools/memcheck is running the suite.
+bool under_memcheck();
+
+/// `if (test::not_for_memcheck(why)) return;` skips the case then.
 bool not_for_memcheck(std::string_view why);
 
 /// Takes the messages of all that has gone to the error handler so far.
