@@ -49,6 +49,9 @@ DRIVER_TEST("entropy: more pieces than lanes, each counted once") {
 }
 
 GPU_TEST("entropy: a count beyond 32 bits") {
+    if (!test::setting("EXAMPLES_INSTRUMENTED").empty()) {
+        return test::skip("an instrumented build is too slow for 4 GiB");
+    }
     const test::scratch_folder folder;
     const std::string sparse = folder.write("zeros", "");
     std::filesystem::resize_file(sparse, (std::size_t{1} << 32U) + 5);

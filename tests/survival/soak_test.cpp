@@ -1,4 +1,5 @@
-// All the workflows at once, on many threads, for CUDRIVE_SOAK_SECONDS.
+// All the workflows at once, on many threads, for CUDRIVE_SOAK_SECONDS. To find which one
+// makes memory grow, CUDRIVE_SOAK_WORKFLOW names the only one to run.
 #include <cudrive/gpu.hpp>
 
 #include "support/allocations.hpp"
@@ -8,6 +9,10 @@
 #include "support/system.hpp"
 #include "support/test.hpp"
 #include "survival/workflows.hpp"
+
+#if __has_include(<malloc.h>)
+#include <malloc.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
@@ -53,8 +58,21 @@ struct gauge {
     }
 };
 
-/// 0 where the system does not say.
+/// What is in use of malloc's memory, by the driver too. 0 where the system does not say.
+std::size_t malloc_bytes() {
+#if defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 33)
+    const auto state = mallinfo2();
+    return state.uordblks + state.hblkhd;
+#else
+    return 0;
+#endif
+}
+
+/// Without the free pages that malloc keeps for each thread. 0 where the system does not say.
 std::size_t resident_bytes() {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
     std::ifstream status{"/proc/self/status"};
     std::size_t kibibytes = 0;
     for (std::string word; status >> word;) {
@@ -63,10 +81,20 @@ std::size_t resident_bytes() {
     return kibibytes * 1024;
 }
 
+std::vector<test::workflow> chosen_workflows() {
+    const std::string only = test::setting("CUDRIVE_SOAK_WORKFLOW");
+    std::vector<test::workflow> chosen;
+    for (const test::workflow& each : test::workflows()) {
+        if (only.empty() || only == each.name) chosen.push_back(each);
+    }
+    REQUIRE_MESSAGE(!chosen.empty(), "no workflow is named ", only);
+    return chosen;
+}
+
 // Each thread runs at least as many workflows as there are, so a leak in any shows in every round.
 std::size_t run_round(const std::vector<test::rig>& rigs, seconds length) {
     const auto end = std::chrono::steady_clock::now() + length;
-    const auto all = test::workflows();
+    const auto all = chosen_workflows();
     std::atomic<std::size_t> runs{0};
     const auto work = [&](std::size_t me) {
         for (std::size_t i = 0; i < all.size() || std::chrono::steady_clock::now() < end; ++i) {
@@ -108,6 +136,7 @@ DRIVER_TEST("survival: a mixed soak is right, and its memory stays flat") {
     };
     // The simulator and the sanitizers hold on to freed memory.
     gauge resident{"resident bytes", resident_bytes, mebibyte};
+    gauge allocated{"malloc's bytes in use", malloc_bytes, 0};  // tells a leak from fragmentation
     gauge on_device{"device bytes, of all processes",
                     [&] { return gpu.total_memory() - gpu.free_memory(); }, 0};
 
@@ -121,6 +150,7 @@ DRIVER_TEST("survival: a mixed soak is right, and its memory stays flat") {
         }));
         for (gauge& each : own) each.take();
         resident.take();
+        allocated.take();
         on_device.take();
     }
 
@@ -130,6 +160,7 @@ DRIVER_TEST("survival: a mixed soak is right, and its memory stays flat") {
         CHECK_MESSAGE(each.flat(), std::string{each.name});
     }
     resident.print();
+    allocated.print();
     if (!test::simulated() && test::built_with == test::sanitizer::none) CHECK(resident.flat());
     on_device.print();
     if (on_device.flat()) return;
