@@ -3,6 +3,6 @@ foreach name, program : examples
   test_depends += program
   test_env += {'EXAMPLE_' + name.to_upper(): program.full_path()}
 endforeach
-if get_option('b_coverage') or get_option('b_sanitize') != 'none'
+if get_option('b_coverage')
   test_env += {'EXAMPLES_INSTRUMENTED': '1'}
 endif
