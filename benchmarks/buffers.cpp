@@ -36,6 +36,10 @@ void buffer_cost(const rig& r, report& out) {
         };
     };
     const auto ours = [&] { const cudrive::device_buffer<std::byte> dropped{r.stream, bytes}; };
+    const cudrive::memory_pool own{r.gpu};
+    const auto from_own = [&] {
+        const cudrive::device_buffer<std::byte> dropped{r.stream, bytes, own};
+    };
     const auto bare = [&] {
         allocate();
         release();
@@ -44,11 +48,14 @@ void buffer_cost(const rig& r, report& out) {
         beside_captures(stream, allocate);
         beside_captures(stream, release);
     };
-    const auto taken = interleave(1000, {batches_of(ours), batches_of(bare), batches_of(careful)});
+    const auto taken = interleave(
+        1000, {batches_of(ours), batches_of(bare), batches_of(careful), batches_of(from_own)});
     out.add({"1 MiB device_buffer / the stream-ordered pair", "ns", median(taken[0]),
              median(taken[1]), rule::ratio_at_most, 1.1});
     out.add({"1 MiB device_buffer / that pair, safe beside captures", "ns", median(taken[0]),
              median(taken[2])});
+    out.add({"1 MiB device_buffer of a pool of one's own / the pair", "ns", median(taken[3]),
+             median(taken[1])});
 }
 
 }  // namespace bench

@@ -3,6 +3,7 @@ test_sources += files(
   'fuzz_targets.cpp',
   'fuzz_test.cpp',
   'graph_leak_test.cpp',
+  'pool_race_test.cpp',
   'soak_test.cpp',
   'workflows.cpp',
 )

@@ -71,7 +71,23 @@ public:
         return site.query(cu::EventQuery, event_);
     }
 
-    /// Makes later work in `stream` wait for this marker, which must be an event.
+    // The next three need it to be an event.
+
+    /// Moves it to the end of `stream`.
+    void move_on(CUstream stream, const call_site& site) const {
+        site.call(cu::EventRecord, event_, stream);
+    }
+
+    /// Has the driver do what it does after a wait, without waiting. False if it is too early; a
+    /// failed context has nothing left to do.
+    [[nodiscard]] bool synchronize_if_reached() const noexcept {
+        const relaxed_capture relaxed;
+        const CUresult state = cu::EventQuery(event_);
+        if (state == CUDA_SUCCESS) cu::EventSynchronize(event_);
+        return state != CUDA_ERROR_NOT_READY;
+    }
+
+    /// Makes later work in `stream` wait for it.
     void hold_up(CUstream stream, const call_site& site) const {
         site.call(cu::StreamWaitEvent, stream, event_, 0);
     }

@@ -71,7 +71,7 @@ public:
             return false;
         }
         const relaxed_capture relaxed;
-        pool_->free(memory, bytes, home.handle, site);
+        pool_.free(memory, bytes, *home.context, home.handle, site);
         return true;
     }
 
@@ -82,7 +82,7 @@ public:
         } else if (capture_ != no_capture) {
             free_after_capture(memory, context.private_stream(site), site);
         } else {
-            pool_->free(memory, bytes, context.private_stream(site), site);
+            pool_.free(memory, bytes, context, context.private_stream(site), site);
         }
     }
 
