@@ -25,7 +25,7 @@ void free_into(const memory_pool& pool, const stream& on) {
     fill(on, values, 1);
 }
 
-// Freed memory is overwritten, so that a use of it hangs at once, not once in a million times.
+// Freed memory is overwritten, so that the driver's use of it hangs and does not pass unseen.
 GPU_TEST("survival: pools can be dropped while their streams are synchronised and call back") {
     if (test::not_for_memcheck("the tool is too slow for a race")) {
         return;

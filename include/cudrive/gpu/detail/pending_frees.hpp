@@ -29,7 +29,7 @@ public:
     void note(tracker& context, CUstream stream, const call_site& site) {
         const identity id{reinterpret_cast<std::uintptr_t>(stream),
                           reinterpret_cast<std::uintptr_t>(&context)};
-        // Recording waits while the stream's queue is full, so it is done without the lock.
+        // Recording may wait if the stream's queue is full, so it is done without the lock.
         if (const std::shared_ptr<marker> known = find(id)) return known->move_on(stream, site);
         add({id, std::make_shared<marker>(marker::place_event(context, stream, site))});
     }
