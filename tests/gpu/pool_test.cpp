@@ -159,7 +159,6 @@ SIM_TEST("a pool that cannot be set up is not leaked") {
 SIM_TEST("making and dropping a buffer allocates nothing, from either kind of pool") {
     const test::rig r;
     const memory_pool pool{r.gpu};
-    (void)device_buffer<int>{r.stream, 4, pool};  // the pool meets the stream
     (void)memory_pool::of(r.gpu).native();
     const std::size_t before = test::allocations();
     (void)device_buffer<int>{r.stream, 4};

@@ -101,20 +101,37 @@ SIM_TEST("survival: a free that the release queue makes is collected too") {
     CHECK(test::sim().live().pools == 0);
 }
 
-SIM_TEST("survival: a pool does not keep an event for every stream that it has met") {
+DRIVER_TEST("survival: a pool collects the frees of more streams than it keeps events for") {
+    constexpr std::size_t count = 200;
     const device gpu{0};
-    const memory_pool pool{gpu};
-    const std::vector<stream> streams = [&] {
-        std::vector<stream> made;
-        made.reserve(200);
-        while (made.size() < 200) made.emplace_back(gpu);
-        return made;
-    }();
-    for (const stream& each : streams) {
-        free_into(pool, each);
-        each.synchronize();
+    std::vector<stream> streams;
+    streams.reserve(count);
+    {
+        const memory_pool pool{gpu};
+        while (streams.size() < count) {
+            free_into(pool, streams.emplace_back(gpu));
+            gpu.drain();
+        }
+        CHECK(pool.stats().used == 0);
+        if (test::simulated()) CHECK(test::sim().live().events == 65);
     }
-    CHECK(test::sim().live().events < 70);
+    gpu.drain();
+    if (test::simulated()) CHECK(test::sim().calls("cuEventSynchronize") == count);
+}
+
+SIM_TEST("survival: a pool whose frees cannot be collected is reported and leaked") {
+    for (const char* function : {"cuEventRecord", "cuEventQuery", "cuEventSynchronize"}) {
+        CAPTURE(function);
+        test::reset_sim();
+        {
+            const device gpu{0};
+            test::sim().fail(function, 1);
+            free_into(memory_pool{gpu}, stream{gpu});
+            gpu.drain();
+        }
+        CHECK(test::take_reported().size() == 1);
+        CHECK(test::sim().reset().pools == 1);
+    }
 }
 
 DRIVER_TEST("survival: a pool outlives a borrowed context that freed into it") {

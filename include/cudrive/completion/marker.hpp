@@ -78,13 +78,10 @@ public:
         site.call(cu::EventRecord, event_, stream);
     }
 
-    /// Has the driver do what it does after a wait, without waiting. False if it is too early; a
-    /// failed context has nothing left to do.
-    [[nodiscard]] bool synchronize_if_reached() const noexcept {
+    /// Blocks until it is reached.
+    void synchronize(const call_site& site) const {
         const relaxed_capture relaxed;
-        const CUresult state = cu::EventQuery(event_);
-        if (state == CUDA_SUCCESS) cu::EventSynchronize(event_);
-        return state != CUDA_ERROR_NOT_READY;
+        site.call(cu::EventSynchronize, event_);
     }
 
     /// Makes later work in `stream` wait for it.

@@ -2,18 +2,22 @@
 
 #include <cudrive/completion/call_site.hpp>
 #include <cudrive/completion/fence.hpp>
+#include <cudrive/completion/guards.hpp>
 #include <cudrive/completion/marker.hpp>
 #include <cudrive/completion/tracker.hpp>
+#include <cudrive/core/error.hpp>
+#include <cudrive/core/error_handler.hpp>
 
 #include <cuda.h>
 
-#include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstddef>
-#include <cstdint>
-#include <memory>
+#include <exception>
 #include <mutex>
+#include <source_location>
+#include <system_error>
 #include <utility>
-#include <vector>
 
 namespace cudrive::inline v1::detail {
 
@@ -25,62 +29,96 @@ namespace cudrive::inline v1::detail {
 /// after its last free, which is synchronised once it has passed.
 class pending_frees {
 public:
-    /// Call it after each free. Threads may do so at once.
-    void note(tracker& context, CUstream stream, const call_site& site) {
-        const identity id{reinterpret_cast<std::uintptr_t>(stream),
-                          reinterpret_cast<std::uintptr_t>(&context)};
-        // Recording may wait if the stream's queue is full, so it is done without the lock.
-        if (const std::shared_ptr<marker> known = find(id)) return known->move_on(stream, site);
-        add({id, std::make_shared<marker>(marker::place_event(context, stream, site))});
+    explicit pending_frees(int device) noexcept : device_{device} {}
+
+    /// Marks the frees so far in `stream`. A `previous` mark of that stream lends its event.
+    static marker mark(tracker& context, CUstream stream, const call_site& site,
+                       marker previous = {}) {
+        if (previous.placed()) {
+            previous.move_on(stream, site);
+        } else {
+            previous = marker::place_event(context, stream, site);
+        }
+        if (is_capturing(stream, site)) {
+            site.refuse(std::errc::operation_not_supported,
+                        "another thread began to capture its stream just then");
+        }
+        return previous;
     }
 
-    /// For the last owner, once nobody can note any more. It never waits for the GPU.
+    /// Marks them, and keeps the mark. If that displaces another, the caller must `collect` it.
+    [[nodiscard]] marker note(tracker& context, CUstream stream, const call_site& site) {
+        // No driver call is made under the lock. Racing threads may each leave a mark.
+        return keep({&context, stream, mark(context, stream, site, take(context, stream))});
+    }
+
+    /// Has the driver collect the frees before `point`, if they are done. It never waits for them.
+    readiness collect(const marker& point) noexcept {
+        const call_site site{"collecting a pool's frees", device_, std::source_location::current()};
+        try {
+            if (!point.reached(site)) return readiness::waiting;
+            point.synchronize(site);
+            return readiness::ready;
+        } catch (const error& failure) {
+            if (failure.context_lost()) return readiness::ready;
+            report(std::current_exception());
+        } catch (...) {
+            report(std::current_exception());
+        }
+        give_up();
+        return readiness::unknowable;
+    }
+
+    /// Some free may never be collected, so the pool must be leaked.
+    void give_up() noexcept { given_up_.store(true); }
+
+    /// For the pool's last owner, once nobody can note any more.
     readiness poll() noexcept {
-        std::erase_if(streams_, collect);
-        return streams_.empty() ? readiness::ready : readiness::waiting;
+        readiness all = readiness::ready;
+        for (last_free& each : streams_) {
+            if (given_up_.load() || !each.point.placed()) continue;
+            if (collect(each.point) == readiness::waiting) {
+                all = readiness::waiting;
+            } else {
+                each = {};
+            }
+        }
+        return given_up_.load() ? readiness::unknowable : all;
     }
 
 private:
-    /// A handle may be reused, but destroying its stream has ended the danger from that one.
-    using identity = std::pair<std::uintptr_t, std::uintptr_t>;
-
     struct last_free {
-        identity stream;
-        std::shared_ptr<marker> point;
+        const tracker* context = nullptr;  // null if the place is vacant
+        CUstream stream = nullptr;  // a reused handle does no harm: its old stream is gone for good
+        marker point;
     };
 
-    static constexpr std::size_t few_streams = 64;
-
-    // False if that has to be tried again. While another thread holds the point, it may move.
-    static bool collect(const last_free& last) noexcept {
-        return last.point.use_count() == 1 && last.point->synchronize_if_reached();
-    }
-
     // Needs mutex_.
-    auto place_of(identity id) {
-        return std::lower_bound(streams_.begin(), streams_.end(), id,
-                                [](const last_free& each, auto key) { return each.stream < key; });
-    }
-
-    std::shared_ptr<marker> find(identity id) {
-        const std::scoped_lock lock{mutex_};
-        const auto at = place_of(id);
-        return at != streams_.end() && at->stream == id ? at->point : nullptr;
-    }
-
-    void add(last_free fresh) {
-        const std::scoped_lock lock{mutex_};
-        if (streams_.size() >= prune_at_) {
-            std::erase_if(streams_, collect);
-            prune_at_ = 2 * streams_.size() + few_streams;
+    last_free* find(const tracker* context, CUstream stream) noexcept {
+        for (last_free& each : streams_) {
+            if (each.context == context && each.stream == stream) return &each;
         }
-        const auto at = place_of(fresh.stream);
-        streams_.insert(at, std::move(fresh));
+        return nullptr;
     }
 
+    marker take(const tracker& context, CUstream stream) {
+        const std::scoped_lock lock{mutex_};
+        last_free* known = find(&context, stream);
+        return known != nullptr ? std::exchange(*known, {}).point : marker{};
+    }
+
+    marker keep(last_free fresh) {
+        const std::scoped_lock lock{mutex_};
+        last_free* place = find(nullptr, nullptr);
+        if (place == nullptr) place = &streams_[displaced_++ % streams_.size()];
+        return std::exchange(*place, std::move(fresh)).point;
+    }
+
+    int device_;
+    std::atomic<bool> given_up_{false};
     std::mutex mutex_;
-    std::vector<last_free> streams_;  // by identity; racing threads may each add one for a stream
-    std::size_t prune_at_ = few_streams;
+    std::array<last_free, 64> streams_;
+    std::size_t displaced_ = 0;
 };
 
 }  // namespace cudrive::inline v1::detail

@@ -3,8 +3,9 @@
 #include <cudrive/completion/call_site.hpp>
 #include <cudrive/completion/calls.hpp>
 #include <cudrive/completion/fence.hpp>
+#include <cudrive/completion/marker.hpp>
 #include <cudrive/completion/release_queue.hpp>
-#include <cudrive/completion/tracker.hpp>
+#include <cudrive/core/last_resort.hpp>
 #include <cudrive/gpu/detail/pending_frees.hpp>
 #include <cudrive/gpu/detail/pool_state.hpp>
 #include <cudrive/gpu/detail/shared_handle.hpp>
@@ -35,23 +36,19 @@ struct owned_pool final : release_job {
 
     device_state* device;
     pool_state pool;
-    pending_frees frees;  ///< those in contexts that cudrive keeps for good
+    pending_frees frees{device->ordinal};
 };
 
-/// Keeps a pool until a free is collected. The pool cannot see to that itself if the free was in
-/// someone else's context, which may be destroyed, with its events, after the next drain.
-struct foreign_free final : release_job {
-    foreign_free(const shared_handle<owned_pool>& from, tracker& context, CUstream stream,
-                 const call_site& site)
-        : pool{from} {
-        frees.note(context, stream, site);
-    }
+/// Keeps a pool until some frees are collected, whose mark the pool cannot keep.
+struct loose_frees final : release_job, last_resort {
+    loose_frees(const shared_handle<owned_pool>& from, marker after) noexcept
+        : pool{from}, point{std::move(after)} {}
 
-    readiness poll() noexcept override { return frees.poll(); }
+    readiness poll() noexcept override { return pool->frees.collect(point); }
     void release() override {}
 
     shared_handle<owned_pool> pool;
-    pending_frees frees;
+    marker point;
 };
 
 /// Any pool. A device's own is never destroyed, so it has no owner and nothing is counted.
@@ -72,11 +69,17 @@ struct pool_ref {
 private:
     [[gnu::noinline]] void note_free(context_state& context, CUstream stream,
                                      const call_site& site) const {
-        const context_state* kept = context.device->primary.load();
-        if (kept != nullptr && kept->handle() == context.root()) {
-            owner->frees.note(context, stream, site);
-        } else {
-            context.device->releases.submit(make_job<foreign_free>(owner, context, stream, site));
+        // Someone else's context may be destroyed, with its events, after the next drain.
+        const context_state* primary = context.device->primary.load();
+        const bool lasting = primary != nullptr && primary->handle() == context.root();
+        try {
+            marker loose = lasting ? owner->frees.note(context, stream, site)
+                                   : pending_frees::mark(context, stream, site);
+            if (!loose.placed()) return;
+            context.device->slow_releases.defer(make_job<loose_frees>(owner, std::move(loose)));
+        } catch (...) {
+            owner->frees.give_up();
+            throw;
         }
     }
 };
