@@ -44,7 +44,10 @@ DRIVER_TEST("a pool counts its own buffers against its own limit") {
 
 DRIVER_TEST("a buffer keeps its pool alive, until its last use is done") {
     const test::rig r;
-    std::optional<device_buffer<int>> values{std::in_place, r.stream, 4, memory_pool{r.gpu}};
+    memory_pool pool{r.gpu};
+    CUmemoryPool handle = pool.native();
+    std::optional<device_buffer<int>> values{std::in_place, r.stream, 4, pool};
+    pool = memory_pool::of(r.gpu);
     pinned_buffer<int> seen{r.other, 4};
     fill(r.stream, *values, 3);
     r.stream.synchronize();
@@ -53,12 +56,12 @@ DRIVER_TEST("a buffer keeps its pool alive, until its last use is done") {
     const test::gate gate{r.other, r.run};
     copy(r.other, *values, seen);
     values.reset();
-    if (test::simulated()) CHECK(test::sim().live().pools == 1);
+    CHECK(test::reserved_by(handle) > 0);
     gate.open();
     r.other.synchronize();
     CHECK(seen[3] == 3);
     r.gpu.drain();
-    if (test::simulated()) CHECK(test::sim().live().pools == 0);
+    CHECK(test::reserved_by(handle) == 0);
 }
 
 DRIVER_TEST("a pool remembers its peaks until they are reset") {
@@ -152,7 +155,7 @@ SIM_TEST("a pool that cannot be set up is not leaked") {
         test::sim().fail("cuMemPoolSetAttribute", nth, CUDA_ERROR_UNKNOWN);
         CHECK(error_from([] { memory_pool{device{0}}; }).function() == "cuMemPoolSetAttribute");
         device{0}.drain();
-        CHECK(test::sim().live().pools == 0);
+        CHECK(test::sim().live().pools == 1);  // the spare one, which each try has used
     }
 }
 

@@ -25,6 +25,13 @@ std::vector<typename Memory::value_type> contents(const cudrive::stream& on, con
     return host;
 }
 
+inline cuuint64_t reserved_by(CUmemoryPool pool) {
+    cuuint64_t bytes = 0;
+    CHECK(cudrive::api::cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes) ==
+          CUDA_SUCCESS);
+    return bytes;
+}
+
 inline CUcontext current_context() {
     CUcontext current = nullptr;
     CHECK(cudrive::api::cuCtxGetCurrent(&current) == CUDA_SUCCESS);

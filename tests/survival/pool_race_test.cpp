@@ -1,4 +1,5 @@
-// Driver 580 hangs a thread that collects a pool's frees while the pool is being destroyed.
+// How pools end. Driver 580 can hang a thread that synchronises a stream, or runs its host
+// functions, while a pool that the stream has met is being destroyed.
 #include <cudrive/api/driver.hpp>
 #include <cudrive/gpu.hpp>
 
@@ -10,8 +11,6 @@
 #include "support/test.hpp"
 
 #include <atomic>
-#include <chrono>
-#include <optional>
 #include <thread>
 #include <vector>
 
@@ -25,80 +24,106 @@ void free_into(const memory_pool& pool, const stream& on) {
     fill(on, values, 1);
 }
 
+// The driver looks at all of a stream's pools whenever it has a free to collect in any.
+int churn(const pool_options& options, bool calls_back, int pools) {
+    const test::rig r;
+    int right = 0;
+    for (int i = 0; i < pools; ++i) {
+        memory_pool pool{r.gpu, options};
+        free_into(pool, r.stream);
+        device_buffer<int>{r.stream, 4, pool}.used_on(r.other);
+        pool = memory_pool::of(r.gpu);  // the release queue ends the old one during what follows
+        std::atomic<int> calls{0};
+        for (int call = 0; call < 20; ++call) {
+            free_into(memory_pool::of(r.gpu), r.stream);
+            if (calls_back) host_call(r.stream, [&calls] { ++calls; });
+            r.stream.synchronize();
+        }
+        r.gpu.drain();
+        if (calls == (calls_back ? 20 : 0)) ++right;
+    }
+    return right;
+}
+
 // Freed memory is overwritten, so that the driver's use of it hangs and does not pass unseen.
 GPU_TEST("survival: pools can be dropped while their streams are synchronised and call back") {
-    if (test::not_for_memcheck("the tool is too slow for a race")) {
-        return;
-    }
+    if (test::not_for_memcheck("the tool is too slow for a race")) return;
     const test::isolation poisoned{
         .env = {"GLIBC_TUNABLES=glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"}};
     if (test::isolated(poisoned)) return;
-    test::set_watchdog(30);
+    test::set_watchdog(60);
 
-    constexpr int threads = 4;
-    constexpr int pools_each = 300;
-    constexpr int calls_each = 8;
-    const device gpu{0};
-    std::atomic<int> calls{0};
-    const auto churn = [&](int me) {
-        const stream on{gpu};
-        for (int i = 0; i < pools_each; ++i) {
-            free_into(memory_pool{gpu}, on);
-            // The release queue destroys the pool at some point of this.
-            for (int call = 0; call < calls_each; ++call) {
-                std::this_thread::sleep_for(std::chrono::microseconds{call == 0 ? i : 0});
-                if (me % 2 == 0) {
-                    host_call(on, [&calls] { ++calls; });
-                } else {
-                    ++calls;
-                }
-                on.synchronize();
-            }
-            gpu.drain();
-        }
-    };
+    constexpr int pools = 300;
     std::vector<std::jthread> workers;
-    workers.reserve(threads);
-    for (int me = 0; me < threads; ++me) workers.emplace_back(churn, me);
-    workers.clear();
-    CHECK(calls == threads * pools_each * calls_each);
+    for (const bool shareable : {false, !test::windows}) {
+        for (const bool calls_back : {false, true}) {
+            workers.emplace_back(
+                [=] { CHECK(churn({.shareable = shareable}, calls_back, pools) == pools); });
+        }
+    }
 }
 
-SIM_TEST("survival: a pool is destroyed only after an event behind each stream's frees") {
+DRIVER_TEST("survival: a dropped pool gives its memory back unasked, and starts afresh") {
     const test::rig r;
-    const test::gate gate{r.other, r.run};
+    CUmemoryPool handle = nullptr;
     {
-        const memory_pool pool{r.gpu};
-        for (int i = 0; i < 3; ++i) free_into(pool, r.stream);
+        const memory_pool pool{r.gpu, {.limit = 1U << 20U}};
+        handle = pool.native();
+        free_into(pool, r.stream);
         free_into(pool, r.other);
+        CHECK(test::reserved_by(handle) > 0);
+        if (test::simulated()) pool.allow_access(device{1});
     }
-    CHECK(test::eventually([] { return test::sim().calls("cuEventSynchronize") == 1; }));
-    CHECK(test::sim().live().pools == 1);
+    r.gpu.drain();
+    CHECK(test::reserved_by(handle) == 0);
+
+    const memory_pool next{r.gpu};
+    CHECK(next.native() == handle);
+    const pool_stats stats = next.stats();
+    CHECK(stats.peak_used == 0);
+    CHECK(stats.peak_reserved == 0);
+    CHECK(stats.limit == no_limit);
+    free_into(next, r.stream);
+    r.stream.synchronize();
+    CHECK(next.stats().reserved > 0);
+    if (!test::simulated()) return;
+    CHECK(!next.accessible_from(device{1}));
+    CHECK(test::sim().calls("cuMemPoolDestroy") == 0);
+}
+
+DRIVER_TEST("survival: a shareable pool waits for no stream, and frees only after the work") {
+    if (test::windows) return test::skip("Windows has no shareable pools");
+    const test::rig r;
+    {
+        const memory_pool pool{r.gpu, {.shareable = true}};
+        const test::gate gate{r.stream, r.run};
+        for (int i = 0; i < 40; ++i) {  // more than the GPU has queues
+            free_into(pool, r.stream);
+        }
+        CHECK(pool.stats().used == 40 * 16);
+        gate.open();
+        r.gpu.drain();
+        CHECK(pool.stats().used == 0);
+    }
+    r.gpu.drain();
+    if (test::simulated()) CHECK(test::sim().calls("cuMemPoolDestroy") == 1);
+}
+
+SIM_TEST("survival: a pool is emptied only after an event behind each stream's last free") {
+    const test::rig r;
+    memory_pool pool{r.gpu};
+    for (int i = 0; i < 3; ++i) free_into(pool, r.stream);
+    free_into(pool, r.other);
+    r.other.synchronize();
+    const test::gate gate{r.other, r.run};
+    free_into(pool, r.other);
+    pool = memory_pool::of(r.gpu);
+    CHECK(test::eventually([] { return test::sim().calls("cuEventQuery") > 5; }));
+    CHECK(test::sim().calls("cuMemPoolTrimTo") == 0);
     gate.open();
     r.gpu.drain();
     CHECK(test::sim().calls("cuEventSynchronize") == 2);
-    CHECK(test::sim().live().pools == 0);
-}
-
-SIM_TEST("survival: a pool's event follows the last free in a stream, not the first") {
-    const test::rig r;
-    std::optional<memory_pool> pool{std::in_place, r.gpu};
-    free_into(*pool, r.stream);
-    r.stream.synchronize();
-    const test::gate gate{r.stream, r.run};
-    free_into(*pool, r.stream);
-    const auto queries = test::sim().calls("cuEventQuery");
-    pool.reset();
-    CHECK(test::eventually([&] { return test::sim().calls("cuEventQuery") > queries + 1; }));
-    CHECK(test::sim().live().pools == 1);
-}
-
-SIM_TEST("survival: a free that the release queue makes is collected too") {
-    const test::rig r;
-    device_buffer<int>{r.stream, 4, memory_pool{r.gpu}}.used_on(r.other);
-    r.gpu.drain();
-    CHECK(test::sim().calls("cuEventSynchronize") == 1);
-    CHECK(test::sim().live().pools == 0);
+    CHECK(test::sim().calls("cuMemPoolTrimTo") == 1);
 }
 
 DRIVER_TEST("survival: a pool collects the frees of more streams than it keeps events for") {
@@ -119,18 +144,14 @@ DRIVER_TEST("survival: a pool collects the frees of more streams than it keeps e
     if (test::simulated()) CHECK(test::sim().calls("cuEventSynchronize") == count);
 }
 
-SIM_TEST("survival: a pool whose frees cannot be collected is reported and leaked") {
+SIM_TEST("survival: a pool whose frees cannot be collected is reported, and not leaked") {
     for (const char* function : {"cuEventRecord", "cuEventQuery", "cuEventSynchronize"}) {
         CAPTURE(function);
-        test::reset_sim();
-        {
-            const device gpu{0};
-            test::sim().fail(function, 1);
-            free_into(memory_pool{gpu}, stream{gpu});
-            gpu.drain();
-        }
+        test::sim().fail(function, 1);
+        free_into(memory_pool{device{0}}, stream{device{0}});
+        device{0}.drain();
         CHECK(test::take_reported().size() == 1);
-        CHECK(test::sim().reset().pools == 1);
+        CHECK(test::sim().live().pools == 1);
     }
 }
 
@@ -147,11 +168,11 @@ DRIVER_TEST("survival: a pool outlives a borrowed context that freed into it") {
 
 DRIVER_TEST("survival: a pool can be dropped while a stream that freed into it is captured") {
     const test::rig r;
-    std::optional<memory_pool> pool{std::in_place, r.gpu};
-    free_into(*pool, r.stream);
+    memory_pool pool{r.gpu};
+    free_into(pool, r.stream);
     test::capture capture{r.stream};
     launch(r.stream, r.run.nothing, {});
-    pool.reset();
+    pool = memory_pool::of(r.gpu);
     r.gpu.drain();
     CHECK(capture.end() == 1);
 }

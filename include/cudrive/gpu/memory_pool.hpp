@@ -48,8 +48,8 @@ public:
         return memory_pool{detail::pool_ref{detail::access::state(gpu)}};
     }
 
-    /// The driver's handle. A device's own pool is created on first use. After a raw free into any
-    /// other, synchronise the stream before dropping the pool.
+    /// The driver's handle. A device's own pool is created on first use. Later pools reuse the
+    /// handle of one that is not shareable, so undo what raw calls have changed before dropping it.
     [[nodiscard]] CUmemoryPool native(
         std::source_location where = std::source_location::current()) const {
         return state_->handle(begin("creating the pool", where));

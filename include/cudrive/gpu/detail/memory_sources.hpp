@@ -36,14 +36,14 @@ public:
 
     void* allocate(std::size_t bytes, const stream_ref& home, const call_site& site) {
         pool_.device = home.context->device;
-        return from_pool(bytes, home.handle, site);
+        return from_pool(bytes, home, site);
     }
 
     void* allocate(std::size_t bytes, const stream_ref& home, const call_site& site,
                    const pool_ref& pool) {
         pool.device->life->require_intact(site);
         pool_ = pool;
-        return from_pool(bytes, home.handle, site);
+        return from_pool(bytes, home, site);
     }
 
     /// `make` gives a `standalone_memory`. It runs in relaxed capture mode, in `home`'s context.
@@ -58,7 +58,7 @@ public:
 
     /// The usual case, with no allocation and no wait: pool memory that only its stream has used.
     bool free_in_stream_order(void* memory, std::size_t bytes, const stream_uses& uses) {
-        if (standalone_ || marks().in_driver_callback) return false;
+        if (standalone_ || pool_.shareable() || marks().in_driver_callback) return false;
         const stream_ref& home = *uses.home();
         const call_site site = freeing(*home.context);
         const context_guard current = home.context->enter_for(home.handle, site);
@@ -89,20 +89,19 @@ public:
     /// Null for the memory of a pool or a graph.
     [[nodiscard]] const standalone_memory* standalone() const noexcept { return standalone_.get(); }
 
-    [[nodiscard]] bool in_shareable_pool() const noexcept {
-        return pool_.owner && pool_->shareable();
-    }
+    [[nodiscard]] bool in_shareable_pool() const noexcept { return pool_.shareable(); }
 
 private:
     static call_site freeing(const context_state& context) noexcept {
         return {"freeing device memory", context.ordinal(), std::source_location::current()};
     }
 
-    void* from_pool(std::size_t bytes, CUstream stream, const call_site& site) {
+    void* from_pool(std::size_t bytes, const stream_ref& home, const call_site& site) {
+        CUstream stream = home.handle;
         if (!is_capturing(stream, site)) [[likely]] {
-            return pool_->allocate(bytes, stream, site);
+            return pool_.allocate(bytes, *home.context, stream, site);
         }
-        if (pool_->shareable()) {
+        if (pool_.shareable()) {
             site.refuse(std::errc::operation_not_supported,
                         "the stream is being captured, and a graph's memory cannot be shareable");
         }

@@ -42,4 +42,14 @@ inline void set_pool_access(CUmemoryPool pool, CUdevice device, bool allowed,
     }
 }
 
+inline void close_to_peers(CUmemoryPool pool, CUdevice own, const call_site& site) {
+    int count = 0;
+    site.call(cu::DeviceGetCount, &count);
+    for (int ordinal = 0; ordinal < count; ++ordinal) {
+        CUdevice each = 0;
+        site.call(cu::DeviceGet, &each, ordinal);
+        if (each != own) set_pool_access(pool, each, false, site);
+    }
+}
+
 }  // namespace cudrive::inline v1::detail

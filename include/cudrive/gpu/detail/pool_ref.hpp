@@ -1,10 +1,20 @@
+/// Pools that the program makes, and how they end.
+///
+/// Driver 580 keeps a record for each stream that has allocated from a pool or freed into it.
+/// Synchronising the stream, or running its host functions, locks those records, and
+/// `cuMemPoolDestroy` frees them unguarded: the other thread then hangs on a freed mutex. So a pool
+/// that the program's streams have met is never destroyed, but emptied and used again. A shareable
+/// pool must be destroyed, since other processes can reach it, so it meets none of those streams.
 #pragma once
 
 #include <cudrive/completion/call_site.hpp>
 #include <cudrive/completion/calls.hpp>
 #include <cudrive/completion/fence.hpp>
+#include <cudrive/completion/guards.hpp>
 #include <cudrive/completion/marker.hpp>
 #include <cudrive/completion/release_queue.hpp>
+#include <cudrive/core/error_handler.hpp>
+#include <cudrive/core/immovable.hpp>
 #include <cudrive/core/last_resort.hpp>
 #include <cudrive/gpu/detail/pending_frees.hpp>
 #include <cudrive/gpu/detail/pool_state.hpp>
@@ -22,16 +32,20 @@ namespace cudrive::inline v1::detail {
 /// A pool that the program made.
 struct owned_pool final : release_job {
     owned_pool(device_state& home, bool shareable) noexcept
-        : device{&home}, pool{home.handle, home.releases, shareable} {}
+        : device{&home}, pool{home.handle, home.releases, home.spares, shareable} {}
 
-    // Destroying a pool unmaps its memory, and nothing promises that this does not wait.
+    // Its memory is unmapped, and nothing promises that this does not wait.
     void dispose(owned_job self) noexcept { device->slow_releases.defer(std::move(self)); }
 
     readiness poll() noexcept override { return frees.poll(); }
 
     void release() override {
-        call_site{"destroying a pool", device->ordinal, std::source_location::current()}.check(
-            cu::MemPoolDestroy, pool.retire());
+        const call_site site{"releasing a pool", device->ordinal, std::source_location::current()};
+        if (pool.shareable()) {
+            site.check(cu::MemPoolDestroy, pool.retire());
+        } else {
+            pool.recycle(site);
+        }
     }
 
     device_state* device;
@@ -51,36 +65,73 @@ struct loose_frees final : release_job, last_resort {
     marker point;
 };
 
-/// Any pool. A device's own is never destroyed, so it has no owner and nothing is counted.
+/// A stream for one call on a shareable pool. Destroying a stream removes its records safely.
+class passing_stream : immovable {
+public:
+    passing_stream(const context_state& context, const call_site& site)
+        : site_{&site}, current_{context.root(), site} {
+        site.call(cu::StreamCreateWithPriority, &handle_, CU_STREAM_NON_BLOCKING, 0);
+    }
+
+    ~passing_stream() {
+        reporting_errors(
+            [this] { site_->call(cu::StreamSynchronize, handle_); });  // it has no work
+        reporting_errors([this] { site_->call(cu::StreamDestroy, handle_); });
+    }
+
+    [[nodiscard]] CUstream handle() const noexcept { return handle_; }
+
+private:
+    const call_site* site_;
+    context_guard current_;
+    relaxed_capture relaxed_;
+    CUstream handle_ = nullptr;
+};
+
+/// Any pool. A device's own never ends, so it has no owner and nothing is counted.
 struct pool_ref {
     pool_state& operator*() const noexcept { return owner ? owner->pool : device->pool; }
     pool_state* operator->() const noexcept { return &**this; }
 
-    /// Needs relaxed capture mode.
+    [[nodiscard]] bool shareable() const noexcept { return owner && owner->pool.shareable(); }
+
+    void* allocate(std::size_t bytes, const context_state& context, CUstream stream,
+                   const call_site& site) const {
+        return shareable() ? allocate_shareable(bytes, context, site)
+                           : (*this)->allocate(bytes, stream, site);
+    }
+
+    /// Needs relaxed capture mode. A shareable pool ignores `stream`: its work must be done.
     void free(void* memory, std::size_t bytes, context_state& context, CUstream stream,
               const call_site& site) const {
-        (*this)->free(memory, bytes, stream, site);
-        if (owner) note_free(context, stream, site);
+        if (owner) return free_owned(memory, bytes, context, stream, site);
+        device->pool.free(memory, bytes, stream, site);
     }
 
     device_state* device = nullptr;
     shared_handle<owned_pool> owner{};
 
 private:
-    [[gnu::noinline]] void note_free(context_state& context, CUstream stream,
-                                     const call_site& site) const {
+    [[nodiscard, gnu::cold]] void* allocate_shareable(std::size_t bytes,
+                                                      const context_state& context,
+                                                      const call_site& site) const {
+        return owner->pool.allocate(bytes, passing_stream{context, site}.handle(), site);
+    }
+
+    [[gnu::noinline]] void free_owned(void* memory, std::size_t bytes, context_state& context,
+                                      CUstream stream, const call_site& site) const {
+        if (shareable()) {
+            return owner->pool.free(memory, bytes, passing_stream{context, site}.handle(), site);
+        }
+        owner->pool.free(memory, bytes, stream, site);
+
         // Someone else's context may be destroyed, with its events, after the next drain.
         const context_state* primary = context.device->primary.load();
         const bool lasting = primary != nullptr && primary->handle() == context.root();
-        try {
-            marker loose = lasting ? owner->frees.note(context, stream, site)
-                                   : pending_frees::mark(context, stream, site);
-            if (!loose.placed()) return;
-            context.device->slow_releases.defer(make_job<loose_frees>(owner, std::move(loose)));
-        } catch (...) {
-            owner->frees.give_up();
-            throw;
-        }
+        marker loose = lasting ? owner->frees.note(context, stream, site)
+                               : pending_frees::mark(context, stream, site);
+        if (!loose.placed()) return;
+        context.device->slow_releases.defer(make_job<loose_frees>(owner, std::move(loose)));
     }
 };
 

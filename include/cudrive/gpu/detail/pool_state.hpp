@@ -8,6 +8,7 @@
 #include <cudrive/gpu/detail/address.hpp>
 #include <cudrive/gpu/detail/feature.hpp>
 #include <cudrive/gpu/detail/pool_access.hpp>
+#include <cudrive/gpu/detail/spare_pools.hpp>
 #include <cudrive/gpu/memory_stats.hpp>
 
 #include <cuda.h>
@@ -30,13 +31,16 @@ inline constexpr feature shareable_pools{
 /// keep its memory while the process's default pool stays as others set it.
 class pool_state {
 public:
-    pool_state(CUdevice device, release_queue& releases, bool shareable = false) noexcept
-        : device_{device}, shareable_{shareable}, releases_{&releases} {}
+    pool_state(CUdevice device, release_queue& releases, spare_pools& spares,
+               bool shareable = false) noexcept
+        : device_{device}, shareable_{shareable}, releases_{&releases}, spares_{&spares} {}
 
     [[nodiscard]] bool shareable() const noexcept { return shareable_; }
 
     CUmemoryPool handle(const call_site& site) {
-        return publish_once(handle_, [&] { return create(site); }, cu::MemPoolDestroy);
+        return publish_once(
+            handle_, [&] { return obtain(site); },
+            [this](CUmemoryPool unused) { discard(unused); });
     }
 
     void* allocate(std::size_t bytes, CUstream stream, const call_site& site) {
@@ -78,6 +82,17 @@ public:
 
     void set_release_threshold(std::size_t bytes, const call_site& site) {
         bound(threshold_, bytes, site);
+    }
+
+    /// Empties it, closes it to peers, and leaves it for the next pool that is made.
+    void recycle(const call_site& site) {
+        CUmemoryPool pool = handle_.load();
+        if (pool == nullptr) return;
+        write(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 0, site);
+        site.call(cu::MemPoolTrimTo, pool, 0);
+        close_to_peers(pool, device_, site);
+        reset_peaks(site);
+        spares_->give_back(pool);
     }
 
     CUresult retire() noexcept {
@@ -127,9 +142,25 @@ private:
                     " in use, would pass the pool's limit of ", limit_.load());
     }
 
-    [[nodiscard, gnu::cold]] CUmemoryPool create(const call_site& site) const {
+    [[nodiscard, gnu::cold]] CUmemoryPool obtain(const call_site& site) const {
+        CUmemoryPool pool = shareable_ ? nullptr : spares_->take();
+        if (pool == nullptr) pool = create(site);
+        try {
+            write(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, no_limit, site);
+        } catch (...) {
+            discard(pool);
+            throw;
+        }
+        return pool;
+    }
+
+    [[nodiscard]] CUmemoryPool create(const call_site& site) const {
         stream_ordered_pools.require(device_, site);
-        if (shareable_) shareable_pools.require(device_, site);
+        if (shareable_) {
+            shareable_pools.require(device_, site);
+        } else {
+            spares_->expect();
+        }
         const relaxed_capture relaxed;
         CUmemPoolProps properties{};
         properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
@@ -138,13 +169,15 @@ private:
         properties.location = location_of(device_);
         CUmemoryPool pool = nullptr;
         site.call(cu::MemPoolCreate, &pool, &properties);
-        try {
-            write(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, no_limit, site);
-        } catch (...) {
-            cu::MemPoolDestroy(pool);
-            throw;
-        }
         return pool;
+    }
+
+    void discard(CUmemoryPool unused) const noexcept {
+        if (shareable_) {
+            cu::MemPoolDestroy(unused);
+        } else {
+            spares_->give_back(unused);
+        }
     }
 
     bool charge(std::size_t bytes) noexcept {
@@ -159,6 +192,7 @@ private:
     CUdevice device_;
     bool shareable_;
     release_queue* releases_;
+    spare_pools* spares_;
     std::atomic<CUmemoryPool> handle_{nullptr};
     std::atomic<std::size_t> used_{0};
     std::atomic<std::size_t> limit_{no_limit};

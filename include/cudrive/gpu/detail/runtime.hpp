@@ -107,6 +107,7 @@ public:
         splits_.clear();  // the parts of a part go before it
         for (const auto& device : all) {
             device->pool.retire();
+            device->spares.retire();
             if (device->primary.load() != nullptr) cu::DevicePrimaryCtxRelease(device->handle);
         }
     }

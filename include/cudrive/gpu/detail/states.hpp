@@ -7,6 +7,7 @@
 #include <cudrive/completion/tracker.hpp>
 #include <cudrive/gpu/detail/pinned_store.hpp>
 #include <cudrive/gpu/detail/pool_state.hpp>
+#include <cudrive/gpu/detail/spare_pools.hpp>
 
 #include <cuda.h>
 
@@ -45,7 +46,8 @@ struct device_state {
     release_queue releases{*life};
     /// For calls that wait for running kernels, so that memory is recycled meanwhile.
     release_queue slow_releases{*life};
-    pool_state pool{handle, releases};
+    spare_pools spares;
+    pool_state pool{handle, releases, spares};
 };
 
 struct context_state : tracker {
