@@ -126,8 +126,8 @@ DRIVER_TEST("making, using and dropping a pool does not disturb a capture") {
     const test::rig r;
     test::capture capture{r.stream};
     launch(r.stream, r.run.nothing, {});
-    {
-        const memory_pool pool{r.gpu, {.limit = mebibyte}};
+    for (const bool shareable : {false, !test::windows}) {
+        const memory_pool pool{r.gpu, {.limit = mebibyte, .shareable = shareable}};
         const device_buffer<int> values{r.other, 4, pool};
         pool.reset_peaks();
         CHECK(pool.stats().used == 16);

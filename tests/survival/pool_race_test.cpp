@@ -67,7 +67,7 @@ DRIVER_TEST("survival: a dropped pool gives its memory back unasked, and starts 
     const test::rig r;
     CUmemoryPool handle = nullptr;
     {
-        const memory_pool pool{r.gpu, {.limit = 1U << 20U}};
+        const memory_pool pool{r.gpu, {.limit = 1U << 30U}};
         handle = pool.native();
         free_into(pool, r.stream);
         free_into(pool, r.other);
@@ -95,18 +95,29 @@ DRIVER_TEST("survival: a shareable pool waits for no stream, and frees only afte
     if (test::windows) return test::skip("Windows has no shareable pools");
     const test::rig r;
     {
-        const memory_pool pool{r.gpu, {.shareable = true}};
+        const memory_pool pool{r.gpu, {.release_threshold = 0, .shareable = true}};
+        const device_buffer<int> kept{r.other, 4, pool};
         const test::gate gate{r.stream, r.run};
-        for (int i = 0; i < 40; ++i) {  // more than the GPU has queues
-            free_into(pool, r.stream);
+        for (int i = 0; i < 3; ++i) {
+            const device_buffer<int> held{r.stream, 4, pool};
+            const device_buffer<int> idle{r.other, 4, pool};
         }
-        CHECK(pool.stats().used == 40 * 16);
+        CHECK(pool.stats().used >= 4 * 16);
+        CHECK(!r.stream.query());
         gate.open();
         r.gpu.drain();
-        CHECK(pool.stats().used == 0);
+        CHECK(pool.stats().used == 16);
     }
     r.gpu.drain();
     if (test::simulated()) CHECK(test::sim().calls("cuMemPoolDestroy") == 1);
+}
+
+SIM_TEST("survival: a device's own pool is never a dropped one") {
+    const device gpu{0};
+    CUmemoryPool dropped = memory_pool{gpu}.native();
+    gpu.drain();
+    CHECK(memory_pool::of(gpu).native() != dropped);
+    CHECK(test::sim().calls("cuMemPoolGetAccess") == 0);  // no peer is asked about needlessly
 }
 
 SIM_TEST("survival: a pool is emptied only after an event behind each stream's last free") {
@@ -157,13 +168,19 @@ SIM_TEST("survival: a pool whose frees cannot be collected is reported, and not 
 
 DRIVER_TEST("survival: a pool outlives a borrowed context that freed into it") {
     const device gpu{0};
-    const memory_pool pool{gpu};
-    {
-        const test::foreign_context foreign{gpu};
-        free_into(pool, stream{foreign.borrowed()});
+    for (const bool shareable : {false, !test::windows}) {
+        CAPTURE(shareable);
+        const memory_pool pool{gpu, {.shareable = shareable}};
+        {
+            const test::foreign_context foreign{gpu};
+            const stream on{foreign.borrowed()};
+            device_buffer<int> values{on, 2, pool};
+            fill(on, values, 7);
+            CHECK(test::contents(on, values) == std::vector{7, 7});
+        }
+        if (test::simulated()) CHECK(test::sim().calls("cuEventSynchronize") >= 1);
+        CHECK(pool.stats().used == 0);
     }
-    if (test::simulated()) CHECK(test::sim().calls("cuEventSynchronize") == 1);
-    CHECK(pool.stats().used == 0);
 }
 
 DRIVER_TEST("survival: a pool can be dropped while a stream that freed into it is captured") {

@@ -42,16 +42,18 @@ public:
         return {is_default_stream(stream) ? context_ : nullptr, site};
     }
 
+    /// A new stream of `root()`, for the caller to destroy.
+    [[nodiscard]] CUstream make_stream(const call_site& site) const {
+        const context_guard current{root_, site};
+        CUstream stream = nullptr;
+        site.call(cu::StreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING, 0);
+        return stream;
+    }
+
     /// A stream that never has long work on it. Querying it shows whether the context has failed,
     /// and touches no stream that the program may be capturing.
     CUstream private_stream(const call_site& site) {
-        const auto create = [&] {
-            const context_guard current{root_, site};
-            CUstream stream = nullptr;
-            site.call(cu::StreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING, 0);
-            return stream;
-        };
-        return publish_once(private_stream_, create, cu::StreamDestroy);
+        return publish_once(private_stream_, [&] { return make_stream(site); }, cu::StreamDestroy);
     }
 
     word_pool& words() noexcept { return words_; }

@@ -32,7 +32,7 @@ struct pool_options {
 /// buffers keep it alive, and any thread may use it.
 class memory_pool {
 public:
-    /// A new pool, for the buffers that name it.
+    /// A new pool, for the buffers that name it. A shareable one retains the primary context.
     explicit memory_pool(const cudrive::device& gpu, pool_options options = {},
                          std::source_location where = std::source_location::current())
         : state_{detail::access::state(gpu)} {
@@ -41,6 +41,7 @@ public:
                                                                  options.shareable};
         state_->set_limit(options.limit, site);
         state_->set_release_threshold(options.release_threshold, site);
+        if (options.shareable) state_.owner->make_own_stream(site);
     }
 
     /// The pool behind this device's other buffers. It is not the process's default pool.
@@ -99,7 +100,7 @@ public:
     void allow_access(const cudrive::device& peer,
                       std::source_location where = std::source_location::current()) const {
         const detail::call_site site = begin("opening the pool to a peer", where);
-        detail::set_pool_access(state_->handle(site), peer.native(), true, site);
+        state_->set_access(peer.native(), true, site);
     }
 
     /// Takes that back. No work on `peer` may still use its buffers.
@@ -109,7 +110,7 @@ public:
         if (peer == device()) {
             site.refuse(std::errc::invalid_argument, "its own device always has access");
         }
-        detail::set_pool_access(state_->handle(site), peer.native(), false, site);
+        state_->set_access(peer.native(), false, site);
     }
 
     /// Whether kernels on `gpu` can use its buffers.

@@ -151,8 +151,8 @@ template <gpu_element T>
                              detail::open_exported);
 }
 
-/// The same for a buffer from a shareable pool, which can be open once at a time. Work may use it
-/// only after the exporter's stream has reached its allocation: wait for an event of that stream.
+/// The same for a buffer from a shareable pool, which can be open once at a time. Before work
+/// uses it, wait for an event that the exporter recorded after making it.
 template <gpu_element T>
 [[nodiscard]] device_buffer<T> import_buffer(
     const stream& home, const buffer_handle& handle, const imported_pool& pool,

@@ -36,14 +36,14 @@ public:
 
     void* allocate(std::size_t bytes, const stream_ref& home, const call_site& site) {
         pool_.device = home.context->device;
-        return from_pool(bytes, home, site);
+        return from_pool(bytes, home.handle, site);
     }
 
     void* allocate(std::size_t bytes, const stream_ref& home, const call_site& site,
                    const pool_ref& pool) {
         pool.device->life->require_intact(site);
         pool_ = pool;
-        return from_pool(bytes, home, site);
+        return from_pool(bytes, home.handle, site);
     }
 
     /// `make` gives a `standalone_memory`. It runs in relaxed capture mode, in `home`'s context.
@@ -96,10 +96,9 @@ private:
         return {"freeing device memory", context.ordinal(), std::source_location::current()};
     }
 
-    void* from_pool(std::size_t bytes, const stream_ref& home, const call_site& site) {
-        CUstream stream = home.handle;
+    void* from_pool(std::size_t bytes, CUstream stream, const call_site& site) {
         if (!is_capturing(stream, site)) [[likely]] {
-            return pool_.allocate(bytes, *home.context, stream, site);
+            return pool_.allocate(bytes, stream, site);
         }
         if (pool_.shareable()) {
             site.refuse(std::errc::operation_not_supported,

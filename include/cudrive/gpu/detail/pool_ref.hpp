@@ -4,7 +4,8 @@
 /// Synchronising the stream, or running its host functions, locks those records, and
 /// `cuMemPoolDestroy` frees them unguarded: the other thread then hangs on a freed mutex. So a pool
 /// that the program's streams have met is never destroyed, but emptied and used again. A shareable
-/// pool must be destroyed, since other processes can reach it, so it meets none of those streams.
+/// pool must be destroyed, since other processes can reach it, so it meets only a stream of its
+/// own. That is destroyed first, which removes its record safely.
 #pragma once
 
 #include <cudrive/completion/call_site.hpp>
@@ -13,11 +14,10 @@
 #include <cudrive/completion/guards.hpp>
 #include <cudrive/completion/marker.hpp>
 #include <cudrive/completion/release_queue.hpp>
-#include <cudrive/core/error_handler.hpp>
-#include <cudrive/core/immovable.hpp>
 #include <cudrive/core/last_resort.hpp>
 #include <cudrive/gpu/detail/pending_frees.hpp>
 #include <cudrive/gpu/detail/pool_state.hpp>
+#include <cudrive/gpu/detail/runtime.hpp>
 #include <cudrive/gpu/detail/shared_handle.hpp>
 #include <cudrive/gpu/detail/states.hpp>
 
@@ -32,7 +32,24 @@ namespace cudrive::inline v1::detail {
 /// A pool that the program made.
 struct owned_pool final : release_job {
     owned_pool(device_state& home, bool shareable) noexcept
-        : device{&home}, pool{home.handle, home.releases, home.spares, shareable} {}
+        : device{&home},
+          pool{home.handle, home.releases, shareable ? nullptr : &home.spares, shareable} {}
+
+    /// For a shareable pool. Any other context might end before the pool does.
+    void make_own_stream(const call_site& site) {
+        own_stream = device->owner->primary_context(*device, site.where).make_stream(site);
+    }
+
+    /// The memory is ready for any stream, and nothing waits: `own_stream` never has work.
+    [[nodiscard, gnu::cold]] void* allocate_in_own_stream(std::size_t bytes,
+                                                          const call_site& site) {
+        const relaxed_capture relaxed;
+        void* memory = pool.allocate(bytes, own_stream, site);
+        const CUresult result = attempt(cu::StreamSynchronize, own_stream);
+        if (result != CUDA_SUCCESS) pool.free(memory, bytes, own_stream, site);
+        site.check(cu::StreamSynchronize, result);
+        return memory;
+    }
 
     // Its memory is unmapped, and nothing promises that this does not wait.
     void dispose(owned_job self) noexcept { device->slow_releases.defer(std::move(self)); }
@@ -41,16 +58,18 @@ struct owned_pool final : release_job {
 
     void release() override {
         const call_site site{"releasing a pool", device->ordinal, std::source_location::current()};
-        if (pool.shareable()) {
-            site.check(cu::MemPoolDestroy, pool.retire());
-        } else {
-            pool.recycle(site);
+        if (!pool.shareable()) return pool.recycle(site);
+        if (own_stream != nullptr) {
+            site.call(cu::StreamSynchronize, own_stream);
+            site.call(cu::StreamDestroy, own_stream);
         }
+        site.check(cu::MemPoolDestroy, pool.retire());
     }
 
     device_state* device;
     pool_state pool;
     pending_frees frees{device->ordinal};
+    CUstream own_stream = nullptr;
 };
 
 /// Keeps a pool until some frees are collected, whose mark the pool cannot keep.
@@ -65,29 +84,6 @@ struct loose_frees final : release_job, last_resort {
     marker point;
 };
 
-/// A stream for one call on a shareable pool. Destroying a stream removes its records safely.
-class passing_stream : immovable {
-public:
-    passing_stream(const context_state& context, const call_site& site)
-        : site_{&site}, current_{context.root(), site} {
-        site.call(cu::StreamCreateWithPriority, &handle_, CU_STREAM_NON_BLOCKING, 0);
-    }
-
-    ~passing_stream() {
-        reporting_errors(
-            [this] { site_->call(cu::StreamSynchronize, handle_); });  // it has no work
-        reporting_errors([this] { site_->call(cu::StreamDestroy, handle_); });
-    }
-
-    [[nodiscard]] CUstream handle() const noexcept { return handle_; }
-
-private:
-    const call_site* site_;
-    context_guard current_;
-    relaxed_capture relaxed_;
-    CUstream handle_ = nullptr;
-};
-
 /// Any pool. A device's own never ends, so it has no owner and nothing is counted.
 struct pool_ref {
     pool_state& operator*() const noexcept { return owner ? owner->pool : device->pool; }
@@ -95,9 +91,8 @@ struct pool_ref {
 
     [[nodiscard]] bool shareable() const noexcept { return owner && owner->pool.shareable(); }
 
-    void* allocate(std::size_t bytes, const context_state& context, CUstream stream,
-                   const call_site& site) const {
-        return shareable() ? allocate_shareable(bytes, context, site)
+    void* allocate(std::size_t bytes, CUstream stream, const call_site& site) const {
+        return shareable() ? owner->allocate_in_own_stream(bytes, site)
                            : (*this)->allocate(bytes, stream, site);
     }
 
@@ -112,17 +107,9 @@ struct pool_ref {
     shared_handle<owned_pool> owner{};
 
 private:
-    [[nodiscard, gnu::cold]] void* allocate_shareable(std::size_t bytes,
-                                                      const context_state& context,
-                                                      const call_site& site) const {
-        return owner->pool.allocate(bytes, passing_stream{context, site}.handle(), site);
-    }
-
     [[gnu::noinline]] void free_owned(void* memory, std::size_t bytes, context_state& context,
                                       CUstream stream, const call_site& site) const {
-        if (shareable()) {
-            return owner->pool.free(memory, bytes, passing_stream{context, site}.handle(), site);
-        }
+        if (shareable()) return owner->pool.free(memory, bytes, owner->own_stream, site);
         owner->pool.free(memory, bytes, stream, site);
 
         // Someone else's context may be destroyed, with its events, after the next drain.

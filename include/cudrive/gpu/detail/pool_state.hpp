@@ -31,9 +31,10 @@ inline constexpr feature shareable_pools{
 /// keep its memory while the process's default pool stays as others set it.
 class pool_state {
 public:
-    pool_state(CUdevice device, release_queue& releases, spare_pools& spares,
+    /// With `spares`, it takes its handle from them if it can, and must end with `recycle`.
+    pool_state(CUdevice device, release_queue& releases, spare_pools* spares = nullptr,
                bool shareable = false) noexcept
-        : device_{device}, shareable_{shareable}, releases_{&releases}, spares_{&spares} {}
+        : device_{device}, shareable_{shareable}, releases_{&releases}, spares_{spares} {}
 
     [[nodiscard]] bool shareable() const noexcept { return shareable_; }
 
@@ -84,13 +85,18 @@ public:
         bound(threshold_, bytes, site);
     }
 
+    void set_access(CUdevice peer, bool allowed, const call_site& site) {
+        if (allowed) was_opened_.store(true);
+        set_pool_access(handle(site), peer, allowed, site);
+    }
+
     /// Empties it, closes it to peers, and leaves it for the next pool that is made.
     void recycle(const call_site& site) {
         CUmemoryPool pool = handle_.load();
         if (pool == nullptr) return;
         write(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 0, site);
         site.call(cu::MemPoolTrimTo, pool, 0);
-        close_to_peers(pool, device_, site);
+        if (was_opened_.load()) close_to_peers(pool, device_, site);
         reset_peaks(site);
         spares_->give_back(pool);
     }
@@ -143,7 +149,7 @@ private:
     }
 
     [[nodiscard, gnu::cold]] CUmemoryPool obtain(const call_site& site) const {
-        CUmemoryPool pool = shareable_ ? nullptr : spares_->take();
+        CUmemoryPool pool = spares_ != nullptr ? spares_->take() : nullptr;
         if (pool == nullptr) pool = create(site);
         try {
             write(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, no_limit, site);
@@ -156,11 +162,8 @@ private:
 
     [[nodiscard]] CUmemoryPool create(const call_site& site) const {
         stream_ordered_pools.require(device_, site);
-        if (shareable_) {
-            shareable_pools.require(device_, site);
-        } else {
-            spares_->expect();
-        }
+        if (shareable_) shareable_pools.require(device_, site);
+        if (spares_ != nullptr) spares_->expect();
         const relaxed_capture relaxed;
         CUmemPoolProps properties{};
         properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
@@ -173,11 +176,8 @@ private:
     }
 
     void discard(CUmemoryPool unused) const noexcept {
-        if (shareable_) {
-            cu::MemPoolDestroy(unused);
-        } else {
-            spares_->give_back(unused);
-        }
+        if (spares_ != nullptr) return spares_->give_back(unused);
+        cu::MemPoolDestroy(unused);
     }
 
     bool charge(std::size_t bytes) noexcept {
@@ -191,6 +191,7 @@ private:
 
     CUdevice device_;
     bool shareable_;
+    std::atomic<bool> was_opened_{false};
     release_queue* releases_;
     spare_pools* spares_;
     std::atomic<CUmemoryPool> handle_{nullptr};

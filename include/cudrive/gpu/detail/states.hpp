@@ -47,7 +47,7 @@ struct device_state {
     /// For calls that wait for running kernels, so that memory is recycled meanwhile.
     release_queue slow_releases{*life};
     spare_pools spares;
-    pool_state pool{handle, releases, spares};
+    pool_state pool{handle, releases};
 };
 
 struct context_state : tracker {
