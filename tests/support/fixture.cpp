@@ -1,4 +1,5 @@
 #include <cudrive/gpu.hpp>
+#include <cudrive/sim/detail/machine.hpp>
 
 #include "support/allocations.hpp"
 #include "support/process.hpp"
@@ -70,7 +71,14 @@ cudrive::sim::simulator& sim() {
     return cudrive::sim::install();
 }
 
+std::size_t streams_exposed_to_pool_race() {
+    auto& machine = cudrive::detail::simulated::machine::get();
+    const std::scoped_lock lock{machine.mutex};
+    return machine.streams_exposed_to_pool_race;
+}
+
 void reset_sim(const cudrive::sim::options& machine) {
+    CHECK(streams_exposed_to_pool_race() == 0);
     CHECK(sim().reset(machine).describe() == "");
     add_stand_ins(sim());
 }
@@ -134,6 +142,7 @@ fixture::fixture() {
 fixture::~fixture() {
     if (!child_has_own_driver()) {
         if (simulated()) {
+            CHECK(streams_exposed_to_pool_race() == 0);
             CHECK(sim().reset().describe() == "");
         } else {
             cudrive::device{0}.drain();

@@ -2,6 +2,7 @@
 
 #include <cudrive/sim.hpp>
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 
@@ -12,6 +13,9 @@ cudrive::sim::simulator& sim();
 
 /// Starts the current case on another machine.
 void reset_sim(const cudrive::sim::options& machine = {});
+
+/// How many streams have outlived a pool that they had used. Every case must end with none.
+std::size_t streams_exposed_to_pool_race();
 
 /// Registers stand-ins for the kernels of kernels.hpp.
 void add_stand_ins(cudrive::sim::simulator& to);

@@ -45,7 +45,8 @@ int churn(const pool_options& options, bool calls_back, int pools) {
     return right;
 }
 
-// Freed memory is overwritten, so that the driver's use of it hangs and does not pass unseen.
+// Freed memory is overwritten, so that the driver's use of it would hang. The window is narrow, and
+// unsafe code can pass this: it is the next case that holds cudrive to the rule.
 GPU_TEST("survival: pools can be dropped while their streams are synchronised and call back") {
     if (test::not_for_memcheck("the tool is too slow for a race")) return;
     const test::isolation poisoned{
@@ -61,6 +62,31 @@ GPU_TEST("survival: pools can be dropped while their streams are synchronised an
                 [=] { CHECK(churn({.shareable = shareable}, calls_back, pools) == pools); });
         }
     }
+}
+
+SIM_TEST("survival: no pool is destroyed while a stream that has used it exists") {
+    for (const bool shareable : {false, !test::windows}) {
+        CAPTURE(shareable);
+        CHECK(churn({.shareable = shareable}, true, 3) == 3);
+        CHECK(test::streams_exposed_to_pool_race() == 0);
+    }
+}
+
+SIM_TEST("survival: the simulator notices a pool that is destroyed before its streams") {
+    {
+        const test::rig r;
+        CUmemPoolProps properties{};
+        properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+        CUmemoryPool pool = nullptr;
+        CUdeviceptr address = 0;
+        REQUIRE(api::cuMemPoolCreate(&pool, &properties) == CUDA_SUCCESS);
+        CHECK(api::cuMemAllocFromPoolAsync(&address, 4, pool, r.stream.native()) == CUDA_SUCCESS);
+        CHECK(api::cuMemFreeAsync(address, r.other.native()) == CUDA_SUCCESS);
+        CHECK(api::cuMemPoolDestroy(pool) == CUDA_SUCCESS);
+    }
+    CHECK(test::streams_exposed_to_pool_race() == 2);
+    CHECK(test::sim().reset().empty());
 }
 
 DRIVER_TEST("survival: a dropped pool gives its memory back unasked, and starts afresh") {

@@ -90,6 +90,8 @@ struct world {
     std::map<std::string, std::vector<std::byte>, std::less<>> globals;
     std::map<std::string_view, std::uint64_t> calls;
     std::vector<planned_failure> failures;
+    /// Streams that outlived a pool they had met. That is legal, but driver 580 can hang on it.
+    std::size_t streams_exposed_to_pool_race = 0;
 };
 
 /// The simulated driver's state.

@@ -114,6 +114,7 @@ inline void export_pools(export_table& table) {
         }
         c.disturb_captures();
         require_room(size, c.m.memory.device_bytes(source->device), c.m.options.device_memory);
+        line->pools_met.insert(source->id);
         result = address_of(
             c.m.memory.allocate(size, block::kind::device, line->home, source)->data.get());
         source->reserved = std::max(source->reserved, source->used);
@@ -130,6 +131,7 @@ inline void export_pools(export_table& table) {
         const std::shared_ptr<block> freed = c.m.memory.get(address, block::kind::device);
         call::refuse_capture(*line);
         c.disturb_captures();
+        if (freed->source) line->pools_met.insert(freed->source->id);
         c.m.memory.free(freed);  // even in a failed context, so that it does not count as a leak
         if (freed->source) shrink(*freed->source, freed->source->release_threshold);
         line->home->require_healthy();

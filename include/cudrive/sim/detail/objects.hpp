@@ -68,6 +68,7 @@ struct context {
 };
 
 struct pool {
+    std::uint64_t id = 0;  ///< of its maker's handle: an importer has another
     int device = 0;
     std::size_t used = 0;
     std::size_t reserved = 0;
@@ -176,7 +177,8 @@ struct stream {
     bool legacy = false;
     bool blocking = true;  ///< it synchronises with the legacy stream
     std::shared_ptr<capture> capturing;
-    std::vector<std::size_t> tails;  ///< the nodes that the next captured one will follow
+    std::vector<std::size_t> tails;     ///< the nodes that the next captured one will follow
+    std::set<std::uint64_t> pools_met;  ///< those that it has allocated from or freed into
 
     std::deque<operation> queue;
     std::uint64_t queued = 0;

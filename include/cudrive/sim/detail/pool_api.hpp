@@ -9,6 +9,7 @@
 #include <cuda.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 
@@ -36,11 +37,18 @@ inline void export_user_pools(export_table& table) {
     table.add("cuMemPoolCreate",
               [](call& c, CUmemoryPool* handle, const CUmemPoolProps* properties) {
                   CUmemoryPool& result = out(handle);
-                  const pool made{.device = c.device(out(properties).location.id),
+                  const pool made{.id = c.m.new_id(),
+                                  .device = c.device(out(properties).location.id),
                                   .shareable = properties->handleTypes != CU_MEM_HANDLE_TYPE_NONE};
-                  result = c.m.pools.add(c.m.new_id(), std::make_shared<pool>(made));
+                  result = c.m.pools.add(made.id, std::make_shared<pool>(made));
               });
-    table.add("cuMemPoolDestroy", [](call& c, CUmemoryPool handle) { c.m.pools.take(handle); });
+    table.add("cuMemPoolDestroy", [](call& c, CUmemoryPool handle) {
+        const std::uint64_t gone = c.m.pools.take(handle)->id;
+        if (handle != decltype(c.m.pools)::handle(gone)) return;
+        for (const auto& [id, line] : c.m.streams.objects) {
+            c.m.streams_exposed_to_pool_race += line->pools_met.erase(gone);
+        }
+    });
     table.add("cuMemPoolSetAttribute",
               [](call& c, CUmemoryPool handle, CUmemPool_attribute which, void* value) {
                   c.disturb_captures();
