@@ -42,6 +42,14 @@ task<std::optional<int>> receive_in_time(channel<int> from, bool timer_first) {
     co_return std::get<0>(got);
 }
 
+TEST_CASE("of two that can end at once, the first one listed wins") {
+    const channel<int> items{1};
+    CHECK(items.try_send(7));
+    CHECK(sync_wait(when_any(sleep_for(0s), items.receive())).index() == 0);
+    CHECK(items.size() == 1);
+    CHECK(std::get<0>(sync_wait(when_any(items.receive(), sleep_for(0s)))) == 7);
+}
+
 TEST_CASE("a when_any that loses to another consumes nothing") {
     for (const bool timer_first : {false, true}) {
         for (const bool sent_before : {false, true}) {
@@ -174,10 +182,12 @@ TEST_CASE("every item arrives once, among senders, receivers and time-outs on ma
             ++seen[static_cast<std::size_t>(*item)];
         }
     };
+    // The time-out grows, or on a slow machine it would always end before the receive began.
     const auto receive_nested = [&](bool timer_first) -> task<> {
-        for (;;) {
+        for (auto patience = 5us;;) {
             const auto got =
-                co_await when_any(sleep_for(20us), receive_in_time(items, timer_first));
+                co_await when_any(sleep_for(patience), receive_in_time(items, timer_first));
+            patience = got.index() == 0 ? patience * 2 : 5us;
             if (got.index() == 0) continue;
             const std::optional<int> item = std::get<1>(got);
             if (!item) co_return;
