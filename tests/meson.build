@@ -12,8 +12,8 @@ test_sources = []   # parts of the one doctest suite
 test_depends = []   # what that suite runs or loads
 test_env = {}       # how it finds those
 
-foreach folder : ['support', 'loader', 'api', 'callback', 'gpu', 'async', 'jit',
-                  'graph', 'memory', 'texture', 'notify', 'io', 'interop', 'sim', 'programs',
+foreach folder : ['support', 'loader', 'api', 'callback', 'gpu', 'memory', 'kernel', 'async',
+                  'jit', 'graph', 'texture', 'ipc', 'notify', 'io', 'interop', 'sim', 'programs',
                   'survival']
   subdir(folder)
 endforeach

@@ -19,18 +19,20 @@ LAYERS: dict[str, list[str]] = {
     "loader": ["core"],
     "api": ["loader"],
     "callback": ["core"],
-    "completion": ["api"],
-    "gpu": ["completion", "callback"],
-    "async": ["gpu"],
-    "graph": ["gpu"],
-    "jit": ["gpu"],
+    "driver": ["api"],
+    "lifetime": ["driver", "callback"],
+    "gpu": ["lifetime"],
     "memory": ["gpu"],
+    "kernel": ["memory"],
+    "async": ["gpu"],
+    "jit": ["gpu"],
     "texture": ["memory"],
-    "notify": ["async"],
-    "io": ["async"],
-    "interop": ["graph", "texture", "jit", "notify", "io", "cudrive"],
+    "ipc": ["memory"],
+    "graph": ["kernel"],
+    "io": ["async", "memory"],
+    "notify": ["async", "memory"],
+    "interop": ["graph", "texture", "ipc", "jit", "notify", "io"],
     "sim": ["loader"],
-    "cudrive": ["notify", "jit"],
 }
 
 # These are precompiled for the headers that include them anyway. That changes the order of a
@@ -39,10 +41,9 @@ COMMON = [
     "core/error.hpp",
     "core/hook_stack.hpp",
     "loader/entry_point.hpp",
-    "completion/tracker.hpp",
-    "gpu/detail/states.hpp",
+    "driver/operation.hpp",
     "gpu/device.hpp",
-    "gpu/buffer.hpp",
+    "memory/buffer.hpp",
     "async/detail/promise.hpp",
     "jit/image.hpp",
     "sim/detail/objects.hpp",
@@ -50,7 +51,7 @@ COMMON = [
 
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"]
 
-INTERNAL = re.compile(r"/detail/|^core/os/|^completion/")
+INTERNAL = re.compile(r"/detail/|^core/os/|^driver/|^lifetime/")
 
 Graph = dict[str, set[str]]
 
@@ -76,8 +77,8 @@ def closure(graph: Graph) -> Graph:
 
 
 def layer(header: str) -> str:
-    """A header's folder; a front header counts as part of the folder that it is named after."""
-    return header.split("/", maxsplit=1)[0].removesuffix(".hpp")
+    """A header's folder; empty for a front header, which may include any and is included by none."""
+    return header.partition("/")[0] if "/" in header else ""
 
 
 def layering_faults(includes: Graph) -> list[str]:
@@ -87,7 +88,7 @@ def layering_faults(includes: Graph) -> list[str]:
         f"{header} may not include {other}"
         for header, others in includes.items()
         for other in sorted(others)
-        if layer(other) != layer(header) and layer(other) not in allowed.get(layer(header), set())
+        if layer(header) and layer(other) not in {layer(header), *allowed[layer(header)]}
     ]
 
 

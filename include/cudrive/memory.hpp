@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cudrive/gpu.hpp>
+#include <cudrive/ipc/buffer.hpp>
+#include <cudrive/ipc/event.hpp>
+#include <cudrive/ipc/pool.hpp>
 #include <cudrive/memory/address_range.hpp>
 #include <cudrive/memory/copy_batch.hpp>
 #include <cudrive/memory/growing_buffer.hpp>
-#include <cudrive/memory/ipc_buffer.hpp>
-#include <cudrive/memory/ipc_event.hpp>
-#include <cudrive/memory/ipc_pool.hpp>
 #include <cudrive/memory/managed_buffer.hpp>
 #include <cudrive/memory/mapped_buffer.hpp>
 #include <cudrive/memory/migration.hpp>

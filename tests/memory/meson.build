@@ -1,3 +1,11 @@
-test_sources += files('copies_test.cpp', 'registered_test.cpp', 'virtual_test.cpp')
-test_sources += files('ipc_test.cpp', 'managed_test.cpp')
-test_sources += files('pitched_test.cpp')
+test_sources += files(
+  'buffer_test.cpp',
+  'copies_test.cpp',
+  'copy_test.cpp',
+  'managed_test.cpp',
+  'pitched_test.cpp',
+  'pool_test.cpp',
+  'registered_test.cpp',
+  'stream_value_test.cpp',
+  'virtual_test.cpp',
+)

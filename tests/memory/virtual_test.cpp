@@ -9,6 +9,7 @@
 #include <array>
 #include <chrono>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -43,7 +44,7 @@ bool is_mapped(const void* address) {
 
 DRIVER_TEST("virtual memory: pieces are mapped end to end, and die in any order") {
     const rig r;
-    std::optional<address_range> range{std::in_place, r.gpu, (3 * r.granule) - 1};
+    auto range = std::make_unique<address_range>(r.gpu, (3 * r.granule) - 1);
     const physical_memory second{r.gpu, 1};
     CHECK(range->size_bytes() == 3 * r.granule);
     CHECK(second.size_bytes() == r.granule);

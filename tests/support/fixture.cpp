@@ -46,7 +46,7 @@ void record(const std::exception_ptr& failure) noexcept {
 // The driver hands back a graph's loans in its own time. If one holds a library, unloading that
 // would break a later case's capture under compute-sanitizer.
 void wait_for_loans() {
-    auto& loans = cudrive::detail::id_table<cudrive::detail::loan>::instance();
+    auto& loans = cudrive::detail::id_table<cudrive::detail::user_object>::instance();
     CHECK(eventually([&] { return loans.empty(); }));
     cudrive::device{0}.drain();
 }

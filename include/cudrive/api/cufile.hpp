@@ -20,7 +20,7 @@
 
 #include <cuda.h>  // for CUDA_VERSION, since cufile.h states none
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 template <>
 struct unbound_result<CUfileError_t> {
@@ -37,12 +37,12 @@ namespace symbols {
 #undef CUDRIVE_FUNCTION
 #undef CUDRIVE_RENAMED
 }  // namespace symbols
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail
 
-namespace cudrive::inline v1::api {
+namespace cudrive::inline v2::api {
 #define CUDRIVE_FUNCTION(name) CUDRIVE_DETAIL_ENTRY_POINT(name)
 #include <cudrive/api/generated/cufile.inc>
 #undef CUDRIVE_FUNCTION
-}  // namespace cudrive::inline v1::api
+}  // namespace cudrive::inline v2::api
 
 #endif

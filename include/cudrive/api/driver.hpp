@@ -13,17 +13,17 @@
 
 #include <cuda.h>
 
-namespace cudrive::inline v1::detail::symbols {
+namespace cudrive::inline v2::detail::symbols {
 #define CUDRIVE_FUNCTION(name) CUDRIVE_DETAIL_SYMBOL(driver_library, find_driver_export, name)
 #include <cudrive/api/generated/driver.inc>
 #undef CUDRIVE_FUNCTION
-}  // namespace cudrive::inline v1::detail::symbols
+}  // namespace cudrive::inline v2::detail::symbols
 
-namespace cudrive::inline v1::api {
+namespace cudrive::inline v2::api {
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 #define CUDRIVE_FUNCTION(name) CUDRIVE_DETAIL_ENTRY_POINT(name)
 #include <cudrive/api/generated/driver.inc>
 #undef CUDRIVE_FUNCTION
 #pragma GCC diagnostic pop
-}  // namespace cudrive::inline v1::api
+}  // namespace cudrive::inline v2::api

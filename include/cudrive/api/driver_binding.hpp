@@ -10,7 +10,7 @@
 #include <cstddef>
 #include <string_view>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -79,4 +79,4 @@ template <detail::literal Name, int Version, class Signature>
 inline constexpr entry_point<Signature> at_version{detail::symbol_at_version<Name, Version>};
 
 }  // namespace api
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -24,7 +24,7 @@
 
 #include <string_view>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 template <literal Name>
 inline constinit symbol exported_symbol{driver_library, Name.text, CUDA_VERSION};
@@ -55,7 +55,7 @@ CUresult call_export(Args... args) noexcept {
     return function(args...);
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail
 
 // A friend can define a function whose parameters only a template knows. It is inline, so only
 // those that are used are compiled, and hidden, so that no library offers it as the driver's.

@@ -21,7 +21,7 @@
 
 #include <cuda.h>  // for CUDA_VERSION, since nvFatbin.h states none
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 template <>
 struct unbound_result<nvFatbinResult> {
@@ -52,12 +52,12 @@ namespace symbols {
 #include <cudrive/api/generated/nvfatbin.inc>
 #undef CUDRIVE_FUNCTION
 }  // namespace symbols
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail
 
-namespace cudrive::inline v1::api {
+namespace cudrive::inline v2::api {
 #define CUDRIVE_FUNCTION(name) CUDRIVE_DETAIL_ENTRY_POINT(name)
 #include <cudrive/api/generated/nvfatbin.inc>
 #undef CUDRIVE_FUNCTION
-}  // namespace cudrive::inline v1::api
+}  // namespace cudrive::inline v2::api
 
 #endif

@@ -25,7 +25,7 @@
 
 #include <string_view>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 template <>
 struct unbound_result<nvJitLinkResult> {
@@ -77,12 +77,12 @@ namespace symbols {
 #include <cudrive/api/generated/nvjitlink.inc>
 #undef CUDRIVE_FUNCTION
 }  // namespace symbols
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail
 
-namespace cudrive::inline v1::api {
+namespace cudrive::inline v2::api {
 #define CUDRIVE_FUNCTION(name) CUDRIVE_DETAIL_ENTRY_POINT(name)
 #include <cudrive/api/generated/nvjitlink.inc>
 #undef CUDRIVE_FUNCTION
-}  // namespace cudrive::inline v1::api
+}  // namespace cudrive::inline v2::api
 
 #endif

@@ -16,7 +16,7 @@
 
 #include <string_view>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 template <>
 struct unbound_result<nvrtcResult> {
@@ -70,13 +70,13 @@ namespace symbols {
 #include <cudrive/api/generated/nvrtc.inc>
 #undef CUDRIVE_FUNCTION
 }  // namespace symbols
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail
 
-namespace cudrive::inline v1::api {
+namespace cudrive::inline v2::api {
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 #define CUDRIVE_FUNCTION(name) CUDRIVE_DETAIL_ENTRY_POINT(name)
 #include <cudrive/api/generated/nvrtc.inc>
 #undef CUDRIVE_FUNCTION
 #pragma GCC diagnostic pop
-}  // namespace cudrive::inline v1::api
+}  // namespace cudrive::inline v2::api

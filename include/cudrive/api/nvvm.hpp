@@ -29,7 +29,7 @@
 
 #include <cuda.h>  // for CUDA_VERSION, since nvvm.h states none
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 template <>
 struct unbound_result<nvvmResult> {
@@ -66,12 +66,12 @@ namespace symbols {
 #include <cudrive/api/generated/nvvm.inc>
 #undef CUDRIVE_FUNCTION
 }  // namespace symbols
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail
 
-namespace cudrive::inline v1::api {
+namespace cudrive::inline v2::api {
 #define CUDRIVE_FUNCTION(name) CUDRIVE_DETAIL_ENTRY_POINT(name)
 #include <cudrive/api/generated/nvvm.inc>
 #undef CUDRIVE_FUNCTION
-}  // namespace cudrive::inline v1::api
+}  // namespace cudrive::inline v2::api
 
 #endif

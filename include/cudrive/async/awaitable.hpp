@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -62,4 +62,4 @@ constexpr void check_awaited_callable() noexcept {
 }
 
 }  // namespace detail
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -10,7 +10,7 @@
 #include <source_location>
 #include <thread>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -48,4 +48,4 @@ inline run_loop& background_loop(std::source_location where = std::source_locati
     return (*instance).loop;
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

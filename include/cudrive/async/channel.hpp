@@ -11,7 +11,7 @@
 #include <source_location>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// A bounded first-in, first-out queue between tasks and threads. Copies share the queue, and any
 /// number of threads may send and receive. Items are moved under its lock.
@@ -80,4 +80,4 @@ private:
     detail::shared_channel<T> state_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// When to give up: made from a duration, counted from now, or from a time on any clock.
 class deadline {
@@ -44,4 +44,4 @@ private:
     clock::time_point time_ = clock::time_point::max();
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

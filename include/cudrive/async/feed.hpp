@@ -11,7 +11,7 @@
 #include <source_location>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// How to make a feed.
 struct feed_options {
@@ -73,4 +73,4 @@ private:
     subscription source_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

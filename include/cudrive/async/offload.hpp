@@ -15,7 +15,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -108,4 +108,4 @@ auto offload(Function&& function, std::source_location where = std::source_locat
     return detail::offload_to<detail::blocking_pool>(std::forward<Function>(function), where);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -8,7 +8,7 @@
 #include <concepts>
 #include <coroutine>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -38,4 +38,4 @@ inline detail::loop_change resume_on(run_loop& loop) noexcept {
     return detail::loop_change{loop};
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

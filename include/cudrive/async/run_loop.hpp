@@ -13,7 +13,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// Runs tasks, and watches the GPU for them, on whichever one thread calls `run` or `poll`. If it
 /// is destroyed first, its suspended tasks stay so, and can still be destroyed.
@@ -83,4 +83,4 @@ private:
     detail::scheduler state_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -17,7 +17,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// Spawns tasks that `with_scope` then joins. Its body and those tasks may use it, on any thread.
 class scope : detail::immovable {
@@ -137,4 +137,4 @@ auto with_scope(Body&& body) {
     }
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

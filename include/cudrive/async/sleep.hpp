@@ -8,7 +8,7 @@
 #include <utility>
 #include <variant>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -41,4 +41,4 @@ auto sleep_for(std::chrono::duration<Rep, Period> delay,
     return sleep_until(delay, where);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

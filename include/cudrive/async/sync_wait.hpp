@@ -12,7 +12,7 @@
 #include <stop_token>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -50,4 +50,4 @@ await_result_t<A> sync_wait(A source, std::stop_token stop = {},
     return sync_wait(loop, std::move(source), std::move(stop), where);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -13,7 +13,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -109,4 +109,4 @@ private:
     promise_type* state_ = nullptr;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -6,7 +6,7 @@
 
 #include <stop_token>
 
-namespace cudrive::inline v1::this_task {
+namespace cudrive::inline v2::this_task {
 
 /// `co_await this_task::get_stop_token()` gives the token that the task inherited.
 class [[nodiscard]] get_stop_token : public detail::get_environment {
@@ -26,4 +26,4 @@ public:
     run_loop& await_resume() noexcept { return *get_environment::await_resume().loop; }
 };
 
-}  // namespace cudrive::inline v1::this_task
+}  // namespace cudrive::inline v2::this_task

@@ -12,7 +12,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -78,4 +78,4 @@ auto via(Executor&& executor, A source, std::stop_token stop = {}) {
                                                           std::move(source), std::move(stop)};
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

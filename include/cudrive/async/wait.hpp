@@ -4,15 +4,15 @@
 #include <cudrive/async/deadline.hpp>
 #include <cudrive/async/detail/suspension.hpp>
 #include <cudrive/async/wait_status.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/marker.hpp>
-#include <cudrive/completion/watch_list.hpp>
 #include <cudrive/core/access.hpp>
+#include <cudrive/core/intrusive_list.hpp>
 #include <cudrive/core/os/process.hpp>
-#include <cudrive/core/passed_here.hpp>
+#include <cudrive/core/with_location.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/event.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/lifetime/marker.hpp>
+#include <cudrive/lifetime/watch_list.hpp>
 
 #include <concepts>
 #include <coroutine>
@@ -24,7 +24,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// A `stream` or an `event`.
 template <class T>
@@ -34,15 +34,15 @@ namespace detail {
 
 inline void aim(watch& at, const stream& target, std::source_location where) {
     const stream_ref& ref = access::state(target);
-    const stream_operation operation{ref, "awaiting a stream", where};
-    operation.refuse_capture();
-    at.point = marker::place(*ref.context, ref.handle, operation);
+    const stream_operation op{ref, "awaiting a stream", where};
+    op.refuse_capture();
+    at.point = marker::place(*ref.context, ref.handle, op);
     // The rest is done while the GPU is busy, and so costs no latency.
     unsigned long long id = ref.id;
-    if (!ref.owner) operation.call(cu::StreamGetId, ref.handle, &id);
+    if (!ref.owner) op.call(cu::StreamGetId, ref.handle, &id);
     at.lane = {id, os::this_thread()};
-    at.life = &ref.context->life();
-    at.site = {operation.doing, operation.device, where};
+    at.status = &ref.context->status();
+    at.site = {op.doing, op.device, where};
 }
 
 // A word written now would also cover the work queued since the event, so the event is polled.
@@ -51,7 +51,7 @@ inline void aim(watch& at, const event& target, std::source_location where) {
     at.site = ref.begin("awaiting an event", where);
     at.point = marker::at(ref.handle);
     at.lane = {reinterpret_cast<std::uintptr_t>(ref.handle), {}};
-    at.life = ref.life;
+    at.status = ref.status;
 }
 
 /// `Result` is `wait_status`, or void for a wait that has no limits of its own.
@@ -81,7 +81,7 @@ private:
     [[gnu::flatten]] bool poll() override {
         if (settled()) return true;
         if (watched()) return false;
-        life->require_intact(site);
+        status->require_intact(site);
         if (point.reached(site)) return true;
         loop().add_watch(*this);
         return false;
@@ -107,12 +107,12 @@ private:
 
 /// Awaits the work queued in a stream so far, with no allocation and no other thread. Throws if the
 /// GPU fails, if the stream is being captured, or `cancelled` if the task is stopped.
-inline detail::gpu_awaiter<stream, void> operator co_await(detail::passed_here<stream> awaited) {
+inline detail::gpu_awaiter<stream, void> operator co_await(detail::with_location<stream> awaited) {
     return {*awaited.object, {}, awaited.where};
 }
 
 /// Awaits the work before an event's latest recording, in the same way.
-inline detail::gpu_awaiter<event, void> operator co_await(detail::passed_here<event> awaited) {
+inline detail::gpu_awaiter<event, void> operator co_await(detail::with_location<event> awaited) {
     return {*awaited.object, {}, awaited.where};
 }
 
@@ -133,4 +133,4 @@ auto wait(const Target& target, std::stop_token stop,
     return cudrive::wait(target, deadline{}, std::move(stop), where);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

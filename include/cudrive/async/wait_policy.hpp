@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// How a loop passes the time while GPU work is pending. With none pending it always sleeps.
 struct wait_policy {
@@ -24,4 +24,4 @@ struct wait_policy {
     }
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// How a `wait` ended.
 enum class wait_status : std::uint8_t {
@@ -11,4 +11,4 @@ enum class wait_status : std::uint8_t {
     stopped,    ///< the token given was stopped; the work goes on
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

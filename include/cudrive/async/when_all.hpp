@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -65,4 +65,4 @@ task<detail::all_results<await_result_t<A>>> when_all(std::vector<A> sources) {
     }
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -16,7 +16,7 @@
 #include <variant>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// The winner of a `when_any` over a vector.
 template <class T>
@@ -78,4 +78,4 @@ task<any_result<await_result_t<A>>> when_any(
     co_return any_result<await_result_t<A>>{index, detail::access::state(jobs[index])->take()};
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -17,7 +17,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -93,4 +93,4 @@ private:
     std::shared_ptr<table> lists_ = std::make_shared<table>();
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// What a C callback's `void*` stands for. That is a number that is never reused, not a pointer,
 /// so a call that comes late or twice finds nothing and does no harm.
@@ -49,4 +49,4 @@ private:
     std::uintptr_t last_id_ = 0;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

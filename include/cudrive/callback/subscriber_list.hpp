@@ -11,7 +11,7 @@
 #include <shared_mutex>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// A `std::shared_mutex` whose readers cannot starve a writer, as glibc lets them.
 class fair_shared_mutex {
@@ -40,7 +40,7 @@ private:
     std::atomic<bool> writer_waiting_{false};
 };
 
-/// One subscribed callback. Its whole life is one atomic word: how many calls are running, and:
+/// One subscribed callback. Its whole status is one atomic word: how many calls are running, and:
 class subscriber : public list_hook<subscriber> {
 public:
     static constexpr std::uint32_t cancelled = 1U << 31U;  ///< no call may begin
@@ -209,4 +209,4 @@ private:
     thread_marks& (*marks_)() noexcept = marks;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -8,7 +8,7 @@
 #include <memory>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// Keeps a callback subscribed. It may outlive its registry.
 class [[nodiscard]] subscription {
@@ -75,4 +75,4 @@ private:
     std::shared_ptr<detail::subscriber> subscriber_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// The one friend of the public types: through it they reach each other's internals.
 struct access {
@@ -23,4 +23,4 @@ struct access {
     }
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -5,7 +5,7 @@
 #include <string>
 #include <system_error>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// What one library's result codes mean.
 struct result_meanings {
@@ -36,4 +36,4 @@ private:
 /// Errors may be thrown and caught while statics are being destroyed.
 using lasting_category = immortal<result_category>;
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

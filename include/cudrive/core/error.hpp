@@ -9,7 +9,7 @@
 #include <string_view>
 #include <system_error>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -122,4 +122,4 @@ void refuse_zero_byte(std::string_view text, std::source_location where, const P
 }
 
 }  // namespace detail
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -7,7 +7,7 @@
 #include <exception>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// Receives failures that have no caller to go to: those in destructors and in callbacks. It runs
 /// on any thread, a driver's included, and on several at once.
@@ -55,4 +55,4 @@ inline error_handler set_error_handler(error_handler handler) noexcept {
         handler != nullptr ? handler : detail::print_error, std::memory_order_acq_rel);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <system_error>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// The most that `read_file` takes.
 inline constexpr std::size_t max_file_bytes = std::size_t{4} << 30U;
@@ -65,4 +65,4 @@ inline std::string read_file(const std::string& path, std::source_location where
     return true;
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <string_view>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// A string for places that may neither throw nor allocate. What does not fit is cut off.
 template <std::size_t Capacity>
@@ -35,4 +35,4 @@ private:
     std::array<char, Capacity + 1> text_{};
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Something to do at a turning point of the process. A hook that has been added is never
 /// destroyed.
@@ -41,4 +41,4 @@ private:
     std::atomic<hook*> top_{nullptr};
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -2,7 +2,7 @@
 
 #include <cudrive/core/immovable.hpp>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Holds a `T` whose destructor never runs, for statics that must outlast all other statics.
 template <class T>
@@ -21,4 +21,4 @@ private:
     };
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

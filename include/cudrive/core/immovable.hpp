@@ -2,7 +2,7 @@
 
 #include <cudrive/core/version.hpp>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// A base for guards, and for objects that others point to.
 class immovable {
@@ -15,4 +15,4 @@ protected:
     ~immovable() = default;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -2,7 +2,7 @@
 
 #include <cudrive/core/immovable.hpp>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 template <class T>
 class intrusive_list;
@@ -83,4 +83,4 @@ private:
     list_hook<T> head_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

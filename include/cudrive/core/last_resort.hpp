@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <new>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// The base of small, short-lived objects that a destructor has to allocate. If the heap refuses,
 /// they come from a fixed reserve, so that unwinding from `std::bad_alloc` leaks nothing.
@@ -42,4 +42,4 @@ private:
     }
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

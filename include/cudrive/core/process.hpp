@@ -12,7 +12,7 @@
 #include <mutex>
 #include <source_location>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Knows whether the process is exiting, or is a forked child. In either case the driver and our
 /// locks are off limits.
@@ -88,4 +88,4 @@ private:
     std::chrono::steady_clock::time_point exit_deadline_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// The base of all that has threads of its own. They are stopped at exit, and waited for within
 /// bounds. A service that has started a thread must never be destroyed.
@@ -77,4 +77,4 @@ private:
     bool hooked_ = false;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Source text as an editor saved it, in the form that CUDA's compilers take: no byte-order mark,
 /// and every line ended by a line feed. Line numbers stay as they were. `what` names it in errors.
@@ -35,4 +35,4 @@ inline std::string clean_text(std::string_view text, std::string_view what,
     return clean;
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

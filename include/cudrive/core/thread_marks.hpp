@@ -4,7 +4,7 @@
 
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// What the calling thread is in the middle of.
 struct thread_marks {
@@ -29,4 +29,4 @@ private:
     bool before_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

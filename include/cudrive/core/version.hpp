@@ -12,10 +12,10 @@
 
 /// The inline namespace changes whenever object layouts do, so that two releases can share a
 /// process.
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// The library's version as one number: 10000 * major + 100 * minor + patch.
 inline constexpr int version =
     (CUDRIVE_VERSION_MAJOR * 10000) + (CUDRIVE_VERSION_MINOR * 100) + CUDRIVE_VERSION_PATCH;
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -5,7 +5,7 @@
 #include <compare>
 #include <string>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// A GPU architecture, by its compute capability: `arch{9, 0}` is sm_90.
 class arch {
@@ -43,4 +43,4 @@ private:
     char suffix_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,14 +1,12 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/detail/green_contexts.hpp>
-#include <cudrive/gpu/detail/runtime.hpp>
-#include <cudrive/gpu/detail/states.hpp>
+#include <cudrive/driver/driver_state.hpp>
+#include <cudrive/driver/green_contexts.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/device.hpp>
 #include <cudrive/gpu/device_attributes.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
 
 #include <cuda.h>
 
@@ -17,12 +15,7 @@
 #include <source_location>
 #include <system_error>
 
-namespace cudrive::inline v1 {
-
-namespace detail::cu {
-CUDRIVE_DETAIL_CALL(CtxGetLimit, "")
-CUDRIVE_DETAIL_CALL(CtxSetLimit, "")
-}  // namespace detail::cu
+namespace cudrive::inline v2 {
 
 /// What a context sets aside for its kernels.
 enum class context_limit : std::uint8_t {
@@ -58,7 +51,7 @@ public:
         CUcontext handle, std::source_location where = std::source_location::current()) {
         const detail::call_site site{.doing = "borrowing a context", .where = where};
         if (handle == nullptr) site.refuse(std::errc::invalid_argument, "the handle is null");
-        return context{detail::runtime::get(site).context(handle, site)};
+        return context{detail::driver_state::get(site).context(handle, site)};
     }
 
     /// The driver's handle.
@@ -72,10 +65,9 @@ public:
     /// The priorities that its streams can have.
     [[nodiscard]] priority_range priorities(
         std::source_location where = std::source_location::current()) const {
-        const detail::call_site site = state_->begin("reading the range of priorities", where);
-        const detail::context_guard current{state_->root(), site};
+        const detail::operation op{*state_, "reading the range of priorities", where};
         priority_range range;
-        site.call(detail::cu::CtxGetStreamPriorityRange, &range.lowest, &range.highest);
+        op.call(detail::cu::CtxGetStreamPriorityRange, &range.lowest, &range.highest);
         return range;
     }
 
@@ -85,49 +77,43 @@ public:
         if (!detail::cu::CtxGetDevResource.available()) {
             return device().attribute(device_attributes::multiprocessors, where);
         }
-        const detail::call_site site = state_->begin("counting multiprocessors", where);
-        const detail::relaxed_capture relaxed;
-        return static_cast<int>(detail::multiprocessors_of(native(), site).count);
+        const detail::operation op{*state_, "counting multiprocessors", where};
+        return static_cast<int>(detail::multiprocessors_of(native(), op).count);
     }
 
     /// A limit as it stands. A green context has those of the primary one.
     [[nodiscard]] std::size_t limit(
         context_limit which, std::source_location where = std::source_location::current()) const {
-        const detail::call_site site = state_->begin("reading a limit", where);
-        const detail::context_guard current{state_->root(), site};
-        const detail::relaxed_capture relaxed;
+        const detail::operation op{*state_, "reading a limit", where};
         std::size_t value = 0;
-        site.call(detail::cu::CtxGetLimit, &value, static_cast<CUlimit>(which));
+        op.call(detail::cu::CtxGetLimit, &value, static_cast<CUlimit>(which));
         return value;
     }
 
     /// Changes a limit. The driver may round or clamp the value, and may wait for queued work.
     void set_limit(context_limit which, std::size_t value,
                    std::source_location where = std::source_location::current()) const {
-        const detail::call_site site = state_->begin("setting a limit", where);
-        const detail::context_guard current{state_->root(), site};
-        const detail::relaxed_capture relaxed;
+        const detail::operation op{*state_, "setting a limit", where};
         const CUresult result =
-            detail::attempt(detail::cu::CtxSetLimit, static_cast<CUlimit>(which), value);
+            detail::try_call(detail::cu::CtxSetLimit, static_cast<CUlimit>(which), value);
         if (result == CUDA_SUCCESS) return;
         const bool freezes =
             which == context_limit::printf_bytes || which == context_limit::heap_bytes;
-        site.fail(detail::cu::CtxSetLimit, result, " to ", value,
-                  freezes && result == CUDA_ERROR_INVALID_VALUE
-                      ? " (it cannot change once a kernel that uses it has run)"
-                      : "");
+        op.fail(detail::cu::CtxSetLimit, result, " to ", value,
+                freezes && result == CUDA_ERROR_INVALID_VALUE
+                    ? " (it cannot change once a kernel that uses it has run)"
+                    : "");
     }
 
     /// Blocks until all its streams are idle.
     void synchronize(std::source_location where = std::source_location::current()) const {
-        const detail::call_site site = state_->begin("synchronising a context", where);
-        const detail::context_guard current{native(), site};
-        site.call(detail::cu::CtxSynchronize);
+        const auto op = detail::operation::inside(*state_, "synchronising a context", where);
+        op.call(detail::cu::CtxSynchronize);
     }
 
     /// The same as `device().drain()`.
     void drain(std::source_location where = std::source_location::current()) const {
-        state_->device->drain(where);
+        detail::release_queues::of(*state_->device).drain(where);
     }
 
     /// Whether both are the same context.
@@ -151,10 +137,11 @@ public:
     explicit context_scope(const context& wanted,
                            std::source_location where = std::source_location::current())
         : guard_{wanted.native(),
-                 detail::access::state(wanted)->begin("making a context current", where)} {}
+                 detail::access::state(wanted)->status().require_callable(
+                     {"making a context current", wanted.device().ordinal(), where})} {}
 
 private:
     detail::context_guard guard_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/driver_error.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
+#include <cudrive/driver/driver_error.hpp>
+#include <cudrive/driver/driver_state.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/arch.hpp>
-#include <cudrive/gpu/detail/runtime.hpp>
-#include <cudrive/gpu/detail/states.hpp>
 #include <cudrive/gpu/device_attributes.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
 #include <cudrive/loader/errc.hpp>
 
 #include <cuda.h>
@@ -22,19 +20,13 @@
 #include <system_error>
 #include <vector>
 
-namespace cudrive::inline v1 {
-
-namespace detail::cu {
-CUDRIVE_DETAIL_CALL(DeviceGetPCIBusId, "")
-CUDRIVE_DETAIL_CALL(DeviceGetUuid, "_v2")
-CUDRIVE_DETAIL_CALL(DriverGetVersion, "")
-}  // namespace detail::cu
+namespace cudrive::inline v2 {
 
 /// The newest CUDA release that the driver supports, as 12040 for 12.4. Throws with no driver.
 [[nodiscard]] inline int driver_version(
     std::source_location where = std::source_location::current()) {
     const detail::call_site site{.doing = "reading the driver's version", .where = where};
-    detail::runtime::get(site).life().require_callable(site);
+    detail::driver_state::get(site).status().require_callable(site);
     int number = 0;
     site.call(detail::cu::DriverGetVersion, &number);
     return number;
@@ -47,7 +39,7 @@ public:
     [[nodiscard]] static int count(std::source_location where = std::source_location::current()) {
         const detail::call_site site{.doing = "counting devices", .where = where};
         try {
-            return static_cast<int>(detail::runtime::get(site).devices(site).size());
+            return static_cast<int>(detail::driver_state::get(site).devices(site).size());
         } catch (const error& e) {
             if (e.code() == loader_errc::library_not_found ||
                 e.code() == loader_errc::stub_library ||
@@ -59,7 +51,6 @@ public:
     }
 
     /// Every GPU, by ordinal. It is empty where `count()` is 0.
-    template <class = void>
     [[nodiscard]] static std::vector<device> all(
         std::source_location where = std::source_location::current()) {
         std::vector<device> found;
@@ -72,12 +63,13 @@ public:
     /// The GPU with this ordinal. The first one made initialises the driver.
     explicit device(int ordinal, std::source_location where = std::source_location::current()) {
         const detail::call_site site{.doing = "opening a device", .where = where};
-        const auto& all = detail::runtime::get(site).devices(site);
+        const auto& all = detail::driver_state::get(site).devices(site);
         if (ordinal < 0 || static_cast<std::size_t>(ordinal) >= all.size()) {
             site.refuse(std::errc::no_such_device, "there is no device ", ordinal,
                         "; the driver sees ", all.size());
         }
         state_ = all[static_cast<std::size_t>(ordinal)].get();
+        detail::release_queues::of(*state_);
     }
 
     /// Its place among the visible GPUs, from 0.
@@ -90,8 +82,8 @@ public:
     [[nodiscard]] std::string name(
         std::source_location where = std::source_location::current()) const {
         std::array<char, 256> text{};
-        state_->begin("reading the name", where)
-            .call(detail::cu::DeviceGetName, text.data(), int{text.size() - 1}, native());
+        detail::operation{*state_, "reading the name", where}.call(
+            detail::cu::DeviceGetName, text.data(), int{text.size() - 1}, native());
         return text.data();
     }
 
@@ -100,7 +92,8 @@ public:
     [[nodiscard]] std::string uuid(
         std::source_location where = std::source_location::current()) const {
         CUuuid id{};
-        state_->begin("reading the UUID", where).call(detail::cu::DeviceGetUuid, &id, native());
+        detail::operation{*state_, "reading the UUID", where}.call(detail::cu::DeviceGetUuid, &id,
+                                                                   native());
         constexpr std::string_view digits = "0123456789abcdef";
         std::string text;
         for (const char each : id.bytes) {
@@ -115,8 +108,8 @@ public:
     [[nodiscard]] std::string pci_bus_id(
         std::source_location where = std::source_location::current()) const {
         std::array<char, 32> text{};
-        state_->begin("reading the PCI address", where)
-            .call(detail::cu::DeviceGetPCIBusId, text.data(), int{text.size() - 1}, native());
+        detail::operation{*state_, "reading the PCI address", where}.call(
+            detail::cu::DeviceGetPCIBusId, text.data(), int{text.size() - 1}, native());
         return text.data();
     }
 
@@ -131,8 +124,8 @@ public:
     [[nodiscard]] int attribute(
         CUdevice_attribute id, std::source_location where = std::source_location::current()) const {
         int value = 0;
-        state_->begin("reading an attribute", where)
-            .call(detail::cu::DeviceGetAttribute, &value, id, native());
+        detail::operation{*state_, "reading an attribute", where}.call(
+            detail::cu::DeviceGetAttribute, &value, id, native());
         return value;
     }
 
@@ -148,28 +141,26 @@ public:
     [[nodiscard]] std::size_t total_memory(
         std::source_location where = std::source_location::current()) const {
         std::size_t bytes = 0;
-        state_->begin("reading the memory size", where)
-            .call(detail::cu::DeviceTotalMem, &bytes, native());
+        detail::operation{*state_, "reading the memory size", where}.call(
+            detail::cu::DeviceTotalMem, &bytes, native());
         return bytes;
     }
 
     /// The bytes that no process or pool has taken. Creates the primary context if need be.
     [[nodiscard]] std::size_t free_memory(
         std::source_location where = std::source_location::current()) const {
-        const detail::call_site site = state_->begin("reading the free memory", where);
-        const detail::context_guard current{state_->owner->primary_context(*state_, where).handle(),
-                                            site};
-        const detail::relaxed_capture relaxed;
+        const detail::operation op{state_->owner->primary_context(*state_, where),
+                                   "reading the free memory", where};
         std::size_t available = 0;
         std::size_t total = 0;
-        site.call(detail::cu::MemGetInfo, &available, &total);
+        op.call(detail::cu::MemGetInfo, &available, &total);
         return available;
     }
 
     /// Blocks until all that was dropped so far has been released, which may take the GPU work
     /// that uses it. What waits for a graph capture to end is left.
     void drain(std::source_location where = std::source_location::current()) const {
-        state_->drain(where);
+        detail::release_queues::of(*state_).drain(where);
     }
 
     /// Whether both are the same GPU.
@@ -185,4 +176,4 @@ private:
     detail::device_state* state_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cudrive/core/version.hpp>
+
 #include <cuda.h>
 
 #include <cstddef>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// A device attribute together with the type of its value.
 template <class Value>
@@ -133,4 +135,4 @@ inline constexpr device_attribute<bool> stream_wait_any_bit_clear{
     CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_WAIT_VALUE_NOR};
 
 }  // namespace device_attributes
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

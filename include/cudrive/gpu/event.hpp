@@ -1,16 +1,12 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/guards.hpp>
-#include <cudrive/completion/lifeline.hpp>
-#include <cudrive/completion/release_queue.hpp>
 #include <cudrive/core/access.hpp>
+#include <cudrive/driver/driver_state.hpp>
+#include <cudrive/driver/feature.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/detail/feature.hpp>
-#include <cudrive/gpu/detail/runtime.hpp>
-#include <cudrive/gpu/detail/shared_handle.hpp>
-#include <cudrive/gpu/detail/states.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
 
 #include <cuda.h>
 
@@ -20,7 +16,7 @@
 #include <system_error>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -31,7 +27,8 @@ struct event_state final : release_job {
     explicit event_state(context_state& home) noexcept : context{&home} {}
 
     void dispose(owned_job self) noexcept {
-        if (handle != nullptr) context->device->releases.submit(std::move(self));
+        if (handle != nullptr)
+            release_queues::of(*context->device).releases.submit(std::move(self));
     }
 
     void release() override {
@@ -44,15 +41,14 @@ struct event_state final : release_job {
 };
 
 struct event_ref {
-    [[nodiscard]] call_site begin(std::string_view doing, std::source_location where) const {
-        const call_site site{doing, owner ? owner->context->ordinal() : call_site::no_device,
-                             where};
-        life->require_callable(site);
-        return site;
+    operation begin(std::string_view doing, std::source_location where) const {
+        return {*status,
+                {doing, owner ? owner->context->ordinal() : call_site::no_device, where},
+                nullptr};
     }
 
     CUevent handle;
-    const lifeline* life;
+    const driver_status* status;
     shared_handle<event_state> owner;
 };
 
@@ -78,7 +74,7 @@ public:
         CUevent handle, std::source_location where = std::source_location::current()) {
         const detail::call_site site{.doing = "borrowing an event", .where = where};
         if (handle == nullptr) site.refuse(std::errc::invalid_argument, "the handle is null");
-        return event{detail::event_ref{handle, &detail::runtime::get(site).life(), {}}};
+        return event{detail::event_ref{handle, &detail::driver_state::get(site).status(), {}}};
     }
 
     /// The driver's handle.
@@ -86,16 +82,14 @@ public:
 
     /// Whether the work before its latest recording is done.
     [[nodiscard]] bool query(std::source_location where = std::source_location::current()) const {
-        const detail::call_site site = state_.begin("querying an event", where);
-        const detail::relaxed_capture relaxed;
-        return site.query(detail::cu::EventQuery, native());
+        const detail::operation op = state_.begin("querying an event", where);
+        return op.query(detail::cu::EventQuery, native());
     }
 
     /// Blocks this thread until `query()` would be true.
     void synchronize(std::source_location where = std::source_location::current()) const {
-        const detail::call_site site = state_.begin("synchronising an event", where);
-        const detail::relaxed_capture relaxed;
-        site.call(detail::cu::EventSynchronize, native());
+        const detail::operation op = state_.begin("synchronising an event", where);
+        op.call(detail::cu::EventSynchronize, native());
     }
 
     /// Whether both are the same event.
@@ -110,21 +104,19 @@ private:
 
     static detail::event_ref create(detail::context_state& home, event_options options,
                                     std::source_location where) {
-        const detail::call_site site = home.begin("creating an event", where);
+        const detail::operation op{home, "creating an event", where};
         if (options.interprocess) {
             if (options.timing) {
-                site.refuse(std::errc::invalid_argument,
-                            "an interprocess event cannot have timing");
+                op.refuse(std::errc::invalid_argument, "an interprocess event cannot have timing");
             }
-            detail::interprocess_events.require(home.device->handle, site);
+            detail::interprocess_events.require(home.device->handle, op);
         }
         const detail::shared_handle<detail::event_state> owner{std::in_place, home};
-        const detail::context_guard current{home.root(), site};
         const unsigned flags = (options.timing ? 0U : unsigned{CU_EVENT_DISABLE_TIMING}) |
                                (options.blocking ? unsigned{CU_EVENT_BLOCKING_SYNC} : 0U) |
                                (options.interprocess ? unsigned{CU_EVENT_INTERPROCESS} : 0U);
-        site.call(detail::cu::EventCreate, &owner->handle, flags);
-        return {owner->handle, &home.life(), owner};
+        op.call(detail::cu::EventCreate, &owner->handle, flags);
+        return {owner->handle, &home.status(), owner};
     }
 
     detail::event_ref state_;
@@ -134,16 +126,15 @@ private:
 [[nodiscard]] inline std::chrono::duration<double, std::milli> elapsed(
     const event& from, const event& to,
     std::source_location where = std::source_location::current()) {
-    const detail::call_site site = detail::access::state(from).begin("timing two events", where);
-    const detail::relaxed_capture relaxed;
+    const detail::operation op = detail::access::state(from).begin("timing two events", where);
     float milliseconds = 0;
     const CUresult result =
-        detail::attempt(detail::cu::EventElapsedTime, &milliseconds, from.native(), to.native());
+        detail::try_call(detail::cu::EventElapsedTime, &milliseconds, from.native(), to.native());
     if (result != CUDA_SUCCESS) {
-        site.fail(detail::cu::EventElapsedTime, result,
-                  " (both must be made with .timing, recorded, and done)");
+        op.fail(detail::cu::EventElapsedTime, result,
+                " (both must be made with .timing, recorded, and done)");
     }
     return std::chrono::duration<double, std::milli>{milliseconds};
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/gpu/detail/capture.hpp>
-#include <cudrive/gpu/detail/loan.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/lifetime/user_object.hpp>
 
 #include <cuda.h>
 
@@ -17,25 +14,26 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
-template <class = void>
-void enqueue_closure(std::unique_ptr<loan> closure, CUstream stream, const call_site& site) {
+inline void enqueue_closure(std::unique_ptr<user_object> closure, CUstream stream,
+                            const call_site& site) {
     if (is_capturing(stream, site)) {
         CUgraph graph = capture_of(stream, site).graph;
         if (graph == nullptr) site.fail(cu::LaunchHostFunc, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-        site.call(cu::LaunchHostFunc, stream, loan::run, attach(graph, std::move(closure), site));
+        site.call(cu::LaunchHostFunc, stream, user_object::run,
+                  attach(graph, std::move(closure), site));
         return;
     }
     // Unlike cuLaunchHostFunc, this calls back exactly once even if the context fails.
     const auto reached = [](CUstream /*stream*/, CUresult status, void* id) noexcept {
-        if (status == CUDA_SUCCESS) loan::run(id);
-        loan::hand_back(id);
+        if (status == CUDA_SUCCESS) user_object::run(id);
+        user_object::hand_back(id);
     };
-    loan::lend(std::move(closure),
-               [&](void* id) { site.call(cu::StreamAddCallback, stream, reached, id, 0); });
+    user_object::lend(std::move(closure),
+                      [&](void* id) { site.call(cu::StreamAddCallback, stream, reached, id, 0); });
 }
 
 }  // namespace detail
@@ -49,10 +47,10 @@ template <class Function>
 void host_call(const stream& on, Function&& function,
                std::source_location where = std::source_location::current()) {
     const detail::stream_ref& target = detail::access::state(on);
-    const detail::stream_operation operation{target, "queueing a host call", where};
+    const detail::stream_operation op{target, "queueing a host call", where};
     detail::enqueue_closure(
-        detail::make_loan(*target.context->device, std::forward<Function>(function)), target.handle,
-        operation);
+        detail::make_user_object(*target.context->device, std::forward<Function>(function)),
+        target.handle, op);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,13 +1,12 @@
 /// Green contexts: contexts that run kernels on some of a device's multiprocessors.
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/access.hpp>
+#include <cudrive/driver/driver_state.hpp>
+#include <cudrive/driver/green_contexts.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/detail/green_contexts.hpp>
-#include <cudrive/gpu/detail/runtime.hpp>
-#include <cudrive/gpu/detail/states.hpp>
+#include <cudrive/gpu/device_attributes.hpp>
 
 #include <cuda.h>
 
@@ -17,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// How to `split` a context.
 struct split_options {
@@ -34,13 +33,11 @@ struct context_partition {
 
 namespace detail {
 
-template <class = void>
-green_split make_split(const green_split::request& asked, const call_site& site) {
+inline green_split make_split(const green_split::request& asked, const call_site& site) {
     if (asked.multiprocessors < 1 || asked.parts < 0) {
         site.refuse(std::errc::invalid_argument, "there cannot be ", asked.parts, " parts of ",
                     asked.multiprocessors, " multiprocessors");
     }
-    const relaxed_capture relaxed;
     const cu::sm_resource whole = multiprocessors_of(asked.whole->handle(), site);
     const auto least = static_cast<unsigned>(asked.multiprocessors);
     unsigned count = 0;
@@ -69,27 +66,24 @@ green_split make_split(const green_split::request& asked, const call_site& site)
 
 /// Divides the multiprocessors of a device, or of a part, among green contexts. They last for the
 /// process, and the same request gives the same ones again. Needs CUDA 12.4.
-template <class = void>
-[[nodiscard]] context_partition split(
+[[nodiscard]] inline context_partition split(
     const context& whole, split_options options,
     std::source_location where = std::source_location::current()) {
     const detail::context_state& state = *detail::access::state(whole);
-    const detail::call_site site = state.begin("splitting a context", where);
+    const detail::operation op{state, "splitting a context", where};
     detail::device_state& gpu = *state.device;
-    detail::runtime& runtime = *gpu.owner;
-    CUcontext primary = runtime.primary_context(gpu, where).handle();
-
+    detail::driver_state& driver = *gpu.owner;
+    CUcontext primary = driver.primary_context(gpu, where).handle();
     const detail::green_split::request asked{&state, options.multiprocessors, options.parts};
-    const detail::green_split* made = runtime.splits().find(asked);
-    if (made == nullptr) made = &runtime.splits().keep(asked, detail::make_split(asked, site));
-
+    const detail::green_split& made =
+        driver.split(asked, [&] { return detail::make_split(asked, op); });
     const auto wrap = [&](CUcontext green) {
-        return detail::access::make<context>(runtime.green_context(gpu, green, primary, site));
+        return detail::access::make<context>(driver.green_context(gpu, green, primary, op));
     };
     context_partition result;
-    for (CUcontext green : made->parts) result.parts.push_back(wrap(green));
-    if (made->rest != nullptr) result.rest = wrap(made->rest);
+    for (CUcontext green : made.parts) result.parts.push_back(wrap(green));
+    if (made.rest != nullptr) result.rest = wrap(made.rest);
     return result;
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,16 +1,12 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/access.hpp>
+#include <cudrive/driver/driver_state.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/detail/runtime.hpp>
-#include <cudrive/gpu/detail/shared_handle.hpp>
-#include <cudrive/gpu/detail/states.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/device.hpp>
 #include <cudrive/gpu/event.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
 
 #include <cuda.h>
 
@@ -18,7 +14,7 @@
 #include <system_error>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -51,11 +47,11 @@ public:
             site.refuse(std::errc::invalid_argument,
                         "each device has its own default streams: use borrow(device, handle)");
         }
-        detail::runtime& runtime = detail::runtime::get(site);
-        runtime.life().require_callable(site);
+        detail::driver_state& driver = detail::driver_state::get(site);
+        driver.status().require_callable(site);
         CUcontext home = nullptr;
         site.call(detail::cu::StreamGetCtx, handle, &home);
-        return stream{detail::stream_ref{handle, &runtime.context(home, site), {}}};
+        return stream{detail::stream_ref{handle, &driver.context(home, site), {}}};
     }
 
     /// The same for a stream of `home`, or for its default streams: null and `CU_STREAM_LEGACY`
@@ -65,12 +61,12 @@ public:
         std::source_location where = std::source_location::current()) {
         detail::context_state* state = detail::access::state(home);
         if (!detail::is_default_stream(handle)) {
-            const detail::call_site site = state->begin("borrowing a stream", where);
+            const detail::operation op{*state, "borrowing a stream", where};
             CUcontext actual = nullptr;
-            site.call(detail::cu::StreamGetCtx, handle, &actual);
+            op.call(detail::cu::StreamGetCtx, handle, &actual);
             if (actual != home.native()) {
-                site.refuse(std::errc::invalid_argument,
-                            "it belongs to another context: use borrow(handle)");
+                op.refuse(std::errc::invalid_argument,
+                          "it belongs to another context: use borrow(handle)");
             }
         }
         return stream{detail::stream_ref{handle != nullptr ? handle : CU_STREAM_LEGACY, state, {}}};
@@ -132,18 +128,18 @@ public:
 
     /// Whether all its work is done.
     [[nodiscard]] bool query(std::source_location where = std::source_location::current()) const {
-        const detail::stream_operation operation{state_, "querying a stream", where};
-        operation.refuse_capture();
+        const detail::stream_operation op{state_, "querying a stream", where};
+        op.refuse_capture();
         const detail::relaxed_capture relaxed;
-        return operation.query(detail::cu::StreamQuery, native());
+        return op.query(detail::cu::StreamQuery, native());
     }
 
     /// Blocks this thread until all its work is done. In a task, `co_await` the stream instead.
     void synchronize(std::source_location where = std::source_location::current()) const {
-        const detail::stream_operation operation{state_, "synchronising a stream", where};
-        operation.refuse_capture();
+        const detail::stream_operation op{state_, "synchronising a stream", where};
+        op.refuse_capture();
         const detail::relaxed_capture relaxed;
-        operation.call(detail::cu::StreamSynchronize, native());
+        op.call(detail::cu::StreamSynchronize, native());
     }
 
     /// Whether both are the same stream.
@@ -158,17 +154,16 @@ private:
 
     static detail::stream_ref create(detail::context_state& home, stream_options options,
                                      std::source_location where) {
-        const detail::call_site site = home.begin("creating a stream", where);
+        const auto op = detail::operation::inside(home, "creating a stream", where);
         const detail::shared_handle<detail::stream_state> owner{std::in_place, home};
-        const detail::context_guard current{home.handle(), site};
-        site.call(detail::cu::StreamCreateWithPriority, &owner->handle, CU_STREAM_NON_BLOCKING,
-                  options.priority);
+        op.call(detail::cu::StreamCreateWithPriority, &owner->handle, CU_STREAM_NON_BLOCKING,
+                options.priority);
         detail::stream_ref made{owner->handle, &home, owner};
-        site.call(detail::cu::StreamGetId, made.handle, &made.id);
+        op.call(detail::cu::StreamGetId, made.handle, &made.id);
         return made;
     }
 
     detail::stream_ref state_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -2,7 +2,7 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/graph/detail/calls.hpp>
+#include <cudrive/driver/calls.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/graph/graph.hpp>
 #include <cudrive/graph/node.hpp>
@@ -14,7 +14,7 @@
 #include <system_error>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// The graphs inside a child node, or inside a conditional node that cudrive added. Other nodes
 /// have none. They are parts of the outer graph, and can be added to.
@@ -48,4 +48,4 @@ namespace cudrive::inline v1 {
     return all[index];
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error_handler.hpp>
+#include <cudrive/core/scope_guard.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/stream.hpp>
-#include <cudrive/graph/detail/calls.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/graph/graph.hpp>
 
@@ -18,7 +16,7 @@
 #include <system_error>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// Which threads are kept from raw calls that a capture could not reproduce, such as `cuMemAlloc`.
 /// Such a call fails, and so does the capture.
@@ -53,27 +51,27 @@ template <std::invocable Work>
                  static_cast<CUstreamCaptureMode>(options.mode));
     const auto end = [&] {
         CUgraph captured = nullptr;
-        const CUresult outcome = detail::attempt(cu::StreamEndCapture, target.handle, &captured);
+        const CUresult outcome = detail::try_call(cu::StreamEndCapture, target.handle, &captured);
         if (outcome == CUDA_SUCCESS) result.handle = result.root->handle = captured;
         return outcome;
     };
-    try {
+    {
+        const detail::scope_fail discard{[&] {
+            detail::reporting_errors([&] {
+                const detail::stream_operation op = begin();
+                (void)end();  // what `work` threw says more than this could
+            });
+        }};
         std::forward<Work>(work)();
-    } catch (...) {
-        detail::reporting_errors([&] {
-            const detail::stream_operation operation = begin();
-            (void)end();  // what `work` threw says more than this could
-        });
-        throw;
     }
-    const detail::stream_operation operation = begin();
+    const detail::stream_operation op = begin();
     const CUresult outcome = end();
     if (outcome == CUDA_ERROR_STREAM_CAPTURE_UNJOINED) {
-        operation.fail(cu::StreamEndCapture, outcome,
-                       " (the captured stream must wait for each that took part)");
+        op.fail(cu::StreamEndCapture, outcome,
+                " (the captured stream must wait for each that took part)");
     }
-    operation.check(cu::StreamEndCapture, outcome);
+    op.check(cu::StreamEndCapture, outcome);
     return made;
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -4,11 +4,9 @@
 #include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 
-#include <cuda.h>
-
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// The number that steers one conditional node; `graph::make_condition` makes it. A kernel sets it
 /// with `cudaGraphSetConditional(handle, value)`.
@@ -32,4 +30,4 @@ private:
     handle handle_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

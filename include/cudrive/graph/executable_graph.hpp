@@ -1,16 +1,14 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/release_queue.hpp>
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/detail/shared_handle.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
-#include <cudrive/gpu/launch_config.hpp>
 #include <cudrive/gpu/stream.hpp>
-#include <cudrive/graph/detail/calls.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/graph/graph.hpp>
 #include <cudrive/graph/node.hpp>
+#include <cudrive/kernel/launch_config.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
 
 #include <cuda.h>
 
@@ -20,7 +18,7 @@
 #include <unordered_map>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -28,7 +26,8 @@ struct executable_state final : release_job {
     explicit executable_state(graph_ref from) noexcept : source{std::move(from)} {}
 
     void dispose(owned_job self) noexcept {
-        if (handle != nullptr) source.root->context->device->releases.submit(std::move(self));
+        if (handle != nullptr)
+            release_queues::of(*source.root->context->device).releases.submit(std::move(self));
     }
 
     // The driver lets launches that are under way finish.
@@ -84,13 +83,12 @@ public:
     explicit executable_graph(const graph& source, executable_graph_options options = {},
                               std::source_location where = std::source_location::current())
         : state_{std::in_place, detail::access::state(source)} {
-        const detail::graph_operation operation{state_->source, "instantiating a graph", where};
-        detail::require_outermost(state_->source, operation);
+        const detail::graph_operation op{state_->source, "instantiating a graph", where};
+        detail::require_outermost(state_->source, op);
         // A buffer that outlives its capture would otherwise allow only one launch.
         unsigned long long flags = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
         if (options.node_priorities) flags |= CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
-        operation.call(detail::cu::GraphInstantiateWithFlags, &state_->handle, source.native(),
-                       flags);
+        op.call(detail::cu::GraphInstantiateWithFlags, &state_->handle, source.native(), flags);
     }
 
     /// The driver's handle.
@@ -99,25 +97,23 @@ public:
     /// Queues the preparation that the first launch would otherwise do.
     void upload(const stream& on,
                 std::source_location where = std::source_location::current()) const {
-        const detail::stream_operation operation{detail::access::state(on), "uploading a graph",
-                                                 where};
-        operation.refuse_capture();
+        const detail::stream_operation op{detail::access::state(on), "uploading a graph", where};
+        op.refuse_capture();
         const detail::relaxed_capture relaxed;
-        operation.call(detail::cu::GraphUpload, native(), on.native());
+        op.call(detail::cu::GraphUpload, native(), on.native());
     }
 
     /// Takes the parameters of `next`, which must have the same shape, as a new capture of the same
     /// code has. If not, it throws and stays as it was.
     void update(const graph& next,
                 std::source_location where = std::source_location::current()) const {
-        const detail::graph_operation operation{state_->source, "updating a graph", where};
-        detail::require_outermost(detail::access::state(next), operation);
+        const detail::graph_operation op{state_->source, "updating a graph", where};
+        detail::require_outermost(detail::access::state(next), op);
         CUgraphExecUpdateResultInfo outcome{};
         const CUresult result =
-            detail::attempt(detail::cu::GraphExecUpdate, native(), next.native(), &outcome);
+            detail::try_call(detail::cu::GraphExecUpdate, native(), next.native(), &outcome);
         if (result != CUDA_SUCCESS) {
-            operation.fail(detail::cu::GraphExecUpdate, result,
-                           detail::why_not_updated(outcome.result));
+            op.fail(detail::cu::GraphExecUpdate, result, detail::why_not_updated(outcome.result));
         }
         state_->reshaped.clear();
         state_->updated = true;
@@ -126,18 +122,16 @@ public:
     /// Has later launches run or skip a kernel, copy or fill node.
     void set_enabled(const graph_node& node, bool run,
                      std::source_location where = std::source_location::current()) const {
-        const detail::graph_operation operation{state_->source, "switching a node", where};
-        operation.call(detail::cu::GraphNodeSetEnabled, native(), switchable(node, operation),
-                       run ? 1 : 0);
+        const detail::graph_operation op{state_->source, "switching a node", where};
+        op.call(detail::cu::GraphNodeSetEnabled, native(), switchable(node, op), run ? 1 : 0);
     }
 
     /// Whether launches run a kernel, copy or fill node.
     [[nodiscard]] bool enabled(const graph_node& node,
                                std::source_location where = std::source_location::current()) const {
-        const detail::graph_operation operation{state_->source, "inspecting a node", where};
+        const detail::graph_operation op{state_->source, "inspecting a node", where};
         unsigned runs = 0;
-        operation.call(detail::cu::GraphNodeGetEnabled, native(), switchable(node, operation),
-                       &runs);
+        op.call(detail::cu::GraphNodeGetEnabled, native(), switchable(node, op), &runs);
         return runs != 0;
     }
 
@@ -164,10 +158,10 @@ private:
 /// Queues one run of `replayed`, after its previous one. One enqueueing call, and no allocation.
 inline void launch(const stream& on, const executable_graph& replayed,
                    std::source_location where = std::source_location::current()) {
-    const detail::stream_operation operation{detail::access::state(on), "launching a graph", where};
-    operation.refuse_capture();
+    const detail::stream_operation op{detail::access::state(on), "launching a graph", where};
+    op.refuse_capture();
     const detail::relaxed_capture relaxed;  // it may allocate
-    operation.call(detail::cu::GraphLaunch, replayed.native(), on.native());
+    op.call(detail::cu::GraphLaunch, replayed.native(), on.native());
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

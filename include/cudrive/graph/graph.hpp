@@ -1,21 +1,24 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
+#include <cudrive/driver/address.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/copy.hpp>
-#include <cudrive/gpu/detail/address.hpp>
-#include <cudrive/gpu/detail/launch_arguments.hpp>
-#include <cudrive/gpu/detail/loan.hpp>
 #include <cudrive/gpu/event.hpp>
-#include <cudrive/gpu/kernel.hpp>
-#include <cudrive/gpu/launch_config.hpp>
-#include <cudrive/gpu/memory_concepts.hpp>
 #include <cudrive/graph/condition.hpp>
-#include <cudrive/graph/detail/calls.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/graph/detail/node_builder.hpp>
 #include <cudrive/graph/kernel_node.hpp>
 #include <cudrive/graph/node.hpp>
+#include <cudrive/kernel/detail/launch_arguments.hpp>
+#include <cudrive/kernel/kernel.hpp>
+#include <cudrive/kernel/launch_config.hpp>
+#include <cudrive/kernel/untyped_kernel.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/user_object.hpp>
+#include <cudrive/memory/copy.hpp>
+#include <cudrive/memory/memory_concepts.hpp>
+#include <cudrive/memory/span.hpp>
 
 #include <cuda.h>
 
@@ -28,7 +31,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 // NOLINTBEGIN(modernize-use-nodiscard): a node that nothing follows is often not needed again
 
@@ -51,8 +54,8 @@ public:
         const cudrive::context& home, CUgraph handle,
         std::source_location where = std::source_location::current()) {
         detail::context_state& in = *detail::access::state(home);
-        const detail::call_site site = in.begin("borrowing a graph", where);
-        if (handle == nullptr) site.refuse(std::errc::invalid_argument, "the handle is null");
+        const detail::operation op{in, "borrowing a graph", where};
+        if (handle == nullptr) op.refuse(std::errc::invalid_argument, "the handle is null");
         graph wrapped{in};
         wrapped.state_.handle = wrapped.state_.root->handle = handle;
         wrapped.state_.root->borrowed = true;
@@ -114,7 +117,7 @@ public:
         requires std::invocable<std::decay_t<Function>&>
     graph_node add_host(const graph_dependencies& after, Function&& function) const {
         const detail::node_builder builder{state_, after, "adding a host node"};
-        const CUDA_HOST_NODE_PARAMS params{detail::loan::run,
+        const CUDA_HOST_NODE_PARAMS params{detail::user_object::run,
                                            state_.keep(std::forward<Function>(function), builder)};
         return builder.add(detail::cu::GraphAddHostNode, &params);
     }
@@ -206,20 +209,20 @@ public:
     /// Makes `to` follow `from`.
     void add_edge(const graph_node& from, const graph_node& to,
                   std::source_location where = std::source_location::current()) const {
-        const detail::graph_operation operation{state_, "adding an edge", where};
-        CUgraphNode earlier = detail::handle_in(state_, from, operation);
-        CUgraphNode later = detail::handle_in(state_, to, operation);
-        operation.call(detail::cu::GraphAddDependencies, native(), &earlier, &later, 1);
+        const detail::graph_operation op{state_, "adding an edge", where};
+        CUgraphNode earlier = detail::handle_in(state_, from, op);
+        CUgraphNode later = detail::handle_in(state_, to, op);
+        op.call(detail::cu::GraphAddDependencies, native(), &earlier, &later, 1);
     }
 
     /// Its nodes, without those inside child and conditional nodes.
     [[nodiscard]] std::vector<graph_node> nodes(
         std::source_location where = std::source_location::current()) const {
-        const detail::graph_operation operation{state_, "listing nodes", where};
+        const detail::graph_operation op{state_, "listing nodes", where};
         std::size_t count = 0;
-        operation.call(detail::cu::GraphGetNodes, native(), nullptr, &count);
+        op.call(detail::cu::GraphGetNodes, native(), nullptr, &count);
         std::vector<CUgraphNode> handles(count);
-        if (count > 0) operation.call(detail::cu::GraphGetNodes, native(), handles.data(), &count);
+        if (count > 0) op.call(detail::cu::GraphGetNodes, native(), handles.data(), &count);
 
         std::vector<graph_node> all;
         all.reserve(count);
@@ -231,14 +234,14 @@ public:
     [[nodiscard]] std::vector<graph_edge> edges(
         std::source_location where = std::source_location::current()) const {
         namespace cu = detail::cu;
-        const detail::graph_operation operation{state_, "listing edges", where};
+        const detail::graph_operation op{state_, "listing edges", where};
         std::size_t count = 0;
         const auto list = [&](CUgraphNode* from, CUgraphNode* to, cu::edge_data* data) {
             // The older form refuses a graph whose edges carry data, as overlapping kernels' do.
             if (cu::GraphGetEdgesWithData.available()) {
-                operation.call(cu::GraphGetEdgesWithData, native(), from, to, data, &count);
+                op.call(cu::GraphGetEdgesWithData, native(), from, to, data, &count);
             } else {
-                operation.call(cu::GraphGetEdges, native(), from, to, &count);
+                op.call(cu::GraphGetEdges, native(), from, to, &count);
             }
         };
         list(nullptr, nullptr, nullptr);
@@ -277,4 +280,4 @@ private:
 
 // NOLINTEND(modernize-use-nodiscard)
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cudrive/core/error.hpp>
+#include <cudrive/driver/calls.hpp>
 #include <cudrive/graph/body.hpp>
-#include <cudrive/graph/detail/calls.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/graph/graph.hpp>
 #include <cudrive/graph/kernel_node.hpp>
@@ -18,7 +18,7 @@
 #include <unordered_map>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -97,8 +97,8 @@ private:
     }
 
     [[nodiscard]] std::string describe_kernel(const graph_node& node) const {
-        const graph_operation operation{ref_of(node).in, "describing a node", where_};
-        const CUDA_KERNEL_NODE_PARAMS_v2 p = kernel_params_of(node, operation);
+        const graph_operation op{ref_of(node).in, "describing a node", where_};
+        const CUDA_KERNEL_NODE_PARAMS_v2 p = kernel_params_of(node, op);
         const char* function = nullptr;
         if (cu::FuncGetName(&function, p.func) != CUDA_SUCCESS) function = "";  // before CUDA 12.3
         return concat(" ", function, "\ngrid ", p.gridDimX, "x", p.gridDimY, "x", p.gridDimZ,
@@ -118,4 +118,4 @@ private:
     return detail::dot_writer{where}.write(whole);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,21 +1,21 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/detail/launch_failure.hpp>
-#include <cudrive/gpu/kernel.hpp>
-#include <cudrive/gpu/launch_config.hpp>
-#include <cudrive/gpu/untyped_kernel.hpp>
-#include <cudrive/graph/detail/calls.hpp>
+#include <cudrive/driver/call_site.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/graph/node.hpp>
+#include <cudrive/kernel/detail/kernel_state.hpp>
+#include <cudrive/kernel/detail/launch_failure.hpp>
+#include <cudrive/kernel/kernel.hpp>
+#include <cudrive/kernel/launch_config.hpp>
+#include <cudrive/kernel/untyped_kernel.hpp>
 
 #include <cuda.h>
 
 #include <source_location>
 #include <system_error>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -54,14 +54,13 @@ public:
     untyped_kernel_node(const graph_node& node, const untyped_kernel& function,
                         std::source_location where = std::source_location::current())
         : graph_node{node}, kernel_{function} {
-        const detail::graph_operation operation{detail::ref_of(node).in, "naming a node's kernel",
-                                                where};
+        const detail::graph_operation op{detail::ref_of(node).in, "naming a node's kernel", where};
         const detail::kernel_state& wanted = *detail::access::state(function);
-        const CUDA_KERNEL_NODE_PARAMS_v2 actual = detail::kernel_params_of(node, operation);
+        const CUDA_KERNEL_NODE_PARAMS_v2 actual = detail::kernel_params_of(node, op);
         CUfunction loaded = nullptr;
-        operation.call(detail::cu::KernelGetFunction, &loaded, wanted.handle);
+        op.call(detail::cu::KernelGetFunction, &loaded, wanted.handle);
         if (actual.func != loaded && actual.kern != wanted.handle) {
-            operation.refuse(std::errc::invalid_argument, "it does not run '", wanted.name, "'");
+            op.refuse(std::errc::invalid_argument, "it does not run '", wanted.name, "'");
         }
     }
 
@@ -96,4 +95,4 @@ private:
         : untyped_kernel_node{function, made} {}
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,23 +1,23 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/span.hpp>
-#include <cudrive/graph/detail/calls.hpp>
+#include <cudrive/driver/calls.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
+#include <cudrive/memory/span.hpp>
 
 #include <cuda.h>
 
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
-#include <iterator>
+#include <ranges>
 #include <source_location>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// What a node does. The numbers are the driver's, and a newer driver may give others.
 enum class node_kind : std::uint8_t {
@@ -147,4 +147,4 @@ private:
     } state_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -2,23 +2,27 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
-#include <cudrive/core/passed_here.hpp>
-#include <cudrive/gpu/detail/launch_arguments.hpp>
-#include <cudrive/gpu/detail/launch_failure.hpp>
-#include <cudrive/gpu/launch_config.hpp>
-#include <cudrive/graph/detail/calls.hpp>
+#include <cudrive/core/error.hpp>
+#include <cudrive/core/with_location.hpp>
+#include <cudrive/driver/call_site.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/graph/executable_graph.hpp>
 #include <cudrive/graph/kernel_node.hpp>
+#include <cudrive/graph/node.hpp>
+#include <cudrive/kernel/detail/kernel_state.hpp>
+#include <cudrive/kernel/detail/launch_arguments.hpp>
+#include <cudrive/kernel/detail/launch_failure.hpp>
+#include <cudrive/kernel/launch_config.hpp>
 
 #include <cuda.h>
 
 #include <concepts>
 #include <source_location>
+#include <system_error>
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -30,7 +34,7 @@ inline void set_kernel_node(executable_state& target, const untyped_kernel_node&
     CUgraphNode changed = target.own(node, site);
     const auto [shape, added] = target.reshaped.try_emplace(changed);  // first, since it can throw
     const CUresult result =
-        attempt(cu::GraphExecKernelNodeSetParams, target.handle, changed, &params);
+        try_call(cu::GraphExecKernelNodeSetParams, target.handle, changed, &params);
     if (result != CUDA_SUCCESS) {
         if (added) target.reshaped.erase(shape);
         fail_launch(cu::GraphExecKernelNodeSetParams, result, kernel, config, site);
@@ -60,35 +64,31 @@ inline launch_config shape_of(const executable_state& in, const graph_node& node
 /// Has a node run its `kernel()` with a new grid, block, shared memory and arguments, which are
 /// checked as by `launch`. Its other options, such as the cluster, stay as they were.
 template <class Signature, class... Args>
-void set_launch(detail::passed_here<executable_graph> in, const kernel_node<Signature>& node,
+void set_launch(detail::with_location<executable_graph> in, const kernel_node<Signature>& node,
                 const launch_config& config, Args&&... args) {
-    const detail::graph_operation operation{in.state()->source, "changing a kernel node", in.where};
+    const detail::graph_operation op{in.state()->source, "changing a kernel node", in.where};
     detail::with_typed_arguments(
         std::type_identity<Signature>{},
-        [&](void** values) {
-            detail::set_kernel_node(*in.state(), node, config, values, operation);
-        },
+        [&](void** values) { detail::set_kernel_node(*in.state(), node, config, values, op); },
         std::forward<Args>(args)...);
 }
 
 /// The same for an untyped kernel, with its arguments written out or as one list.
 template <std::same_as<untyped_kernel_node> Node, class... Args>
-void set_launch(detail::passed_here<executable_graph> in, const Node& node,
+void set_launch(detail::with_location<executable_graph> in, const Node& node,
                 const launch_config& config, const Args&... args) {
-    const detail::graph_operation operation{in.state()->source, "changing a kernel node", in.where};
-    detail::with_listed_arguments(*detail::access::state(node.kernel()), detail::to_list(args...),
-                                  operation, [&](void** values) {
-                                      detail::set_kernel_node(*in.state(), node, config, values,
-                                                              operation);
-                                  });
+    const detail::graph_operation op{in.state()->source, "changing a kernel node", in.where};
+    detail::with_listed_arguments(
+        *detail::access::state(node.kernel()), detail::to_list(args...), op,
+        [&](void** values) { detail::set_kernel_node(*in.state(), node, config, values, op); });
 }
 
 /// `set_launch` with the shape that the node has now. After an `update` that is unknown, and
 /// this throws until `set_launch` has given it one.
 template <std::derived_from<untyped_kernel_node> Node, class... Args>
-void set_arguments(detail::passed_here<executable_graph> in, const Node& node, Args&&... args) {
+void set_arguments(detail::with_location<executable_graph> in, const Node& node, Args&&... args) {
     set_launch(in, node, detail::shape_of(*in.state(), node, in.where),
                std::forward<Args>(args)...);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

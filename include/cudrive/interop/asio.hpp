@@ -8,6 +8,7 @@
 #include <cudrive/async/wait.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/error_handler.hpp>
+#include <cudrive/core/scope_guard.hpp>
 
 #include <boost/asio/associated_allocator.hpp>
 #include <boost/asio/associated_cancellation_slot.hpp>
@@ -33,7 +34,7 @@
 #include <unordered_map>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -146,12 +147,8 @@ public:
             std::move(handler), is_task<A> ? kind::terminal : kind::all);
         std::stop_token stop = completion->stop.get_token();
         if (!self->mailbox_->add(self.get(), std::move(completion))) return;
-        try {
-            start_in_background<A>(self->job_, std::move(stop), *self);
-        } catch (...) {
-            self->mailbox_->take(self.get());
-            throw;
-        }
+        const scope_fail undo{[&] { self->mailbox_->take(self.get()); }};
+        start_in_background<A>(self->job_, std::move(stop), *self);
         (void)self.release();
     }
 
@@ -201,4 +198,4 @@ auto async_wait(A source, Token&& token) {
         token, std::move(source));
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

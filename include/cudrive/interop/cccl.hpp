@@ -2,8 +2,8 @@
 /// `stream` converts to `cuda::stream_ref`. It needs CCCL's headers, and links to nothing.
 #pragma once
 
-#include <cudrive/gpu/memory_concepts.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/memory/memory_concepts.hpp>
 
 #include <cuda/std/span>
 #if __has_include(<cuda/stream>)
@@ -12,7 +12,7 @@
 #include <cuda/stream_ref>
 #endif
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 template <>
 inline constexpr bool detail::is_stream_view<::cuda::stream_ref> = true;
@@ -24,4 +24,4 @@ template <gpu_memory Memory>
     return ::cuda::std::span<detail::element_of<Memory>>{memory.data(), memory.size()};
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,11 +1,11 @@
 /// One way for generic code to get at the CUDA handle inside any wrapper, ours or not.
 #pragma once
 
-#include <cudrive/gpu/memory_concepts.hpp>
+#include <cudrive/memory/memory_concepts.hpp>
 
 #include <type_traits>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// Specialise this, with a static `get(object)`, for a type that has no `native()`.
 template <class Object>
@@ -44,4 +44,4 @@ template <has_native_handle Object>
     }
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,19 +1,17 @@
 /// Launches the kernels that nvcc compiles into the program. Only this header needs cudart.
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/driver_error.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/category.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/core/passed_here.hpp>
-#include <cudrive/gpu/detail/launch_arguments.hpp>
-#include <cudrive/gpu/detail/launch_failure.hpp>
+#include <cudrive/core/with_location.hpp>
+#include <cudrive/driver/driver_error.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
-#include <cudrive/gpu/launch.hpp>
-#include <cudrive/gpu/launch_config.hpp>
-#include <cudrive/gpu/memory_concepts.hpp>
-#include <cudrive/loader/entry_point.hpp>
+#include <cudrive/gpu/stream.hpp>
+#include <cudrive/kernel/detail/launch_arguments.hpp>
+#include <cudrive/kernel/detail/launch_failure.hpp>
+#include <cudrive/kernel/launch.hpp>
+#include <cudrive/kernel/launch_config.hpp>
+#include <cudrive/memory/memory_concepts.hpp>
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
@@ -23,7 +21,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// The category of the runtime's `cudaError_t` values.
 inline const std::error_category& runtime_category() noexcept {
@@ -64,25 +62,26 @@ namespace detail {
 /// Queues a `__global__` function, with the checks and options of any other kernel. The thread's
 /// current context, and so the runtime's current device, stay as they are.
 template <class... Params, class... Args>
-[[gnu::visibility("hidden")]] void launch(detail::passed_here<stream> on, void (*global)(Params...),
-                                          const launch_config& config, Args&&... args) {
+[[gnu::visibility("hidden")]] void launch(detail::with_location<stream> on,
+                                          void (*global)(Params...), const launch_config& config,
+                                          Args&&... args) {
     const detail::stream_ref& target = on.state();
-    const detail::stream_operation operation{target, "launching a compiled-in kernel", on.where};
+    const detail::stream_operation op{target, "launching a compiled-in kernel", on.where};
     if (detail::is_empty(config.grid)) return;
     // Left without a context, the runtime would make one current for good.
-    const detail::context_guard current{target.context->handle(), operation};
-    CUfunction function = detail::function_of(reinterpret_cast<const void*>(global), operation);
+    const detail::context_guard current{target.context->handle(), op};
+    CUfunction function = detail::function_of(reinterpret_cast<const void*>(global), op);
     const auto fail = [&](const api::entry_point_base& entry, CUresult result) {
-        operation.fail(entry, result, " with a grid of ", detail::shape_text(config.grid),
-                       " and a block of ", detail::shape_text(config.block));
+        op.fail(entry, result, " with a grid of ", detail::shape_text(config.grid),
+                " and a block of ", detail::shape_text(config.block));
     };
-    (detail::note_use(args, target, operation), ...);
+    (detail::note_use(args, target, op), ...);
     detail::with_typed_arguments(
         std::type_identity<void(Params...)>{},
         [&](void** values) {
-            detail::enqueue_function(target, function, config, values, operation, fail);
+            detail::enqueue_function(target, function, config, values, op, fail);
         },
         std::forward<Args>(args)...);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <system_error>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -49,4 +49,4 @@ inline const std::error_category& cufile_category() noexcept {
 }
 
 }  // namespace io
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,19 +1,16 @@
 #pragma once
 
-#include <cudrive/async/deadline.hpp>
 #include <cudrive/async/sync_wait.hpp>
 #include <cudrive/async/task.hpp>
 #include <cudrive/async/wait.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/gpu/detail/shared_handle.hpp>
-#include <cudrive/gpu/memory_concepts.hpp>
 #include <cudrive/gpu/stream.hpp>
-#include <cudrive/io/cufile_category.hpp>
 #include <cudrive/io/detail/file_state.hpp>
 #include <cudrive/io/detail/file_transfer.hpp>
-#include <cudrive/io/detail/pieces.hpp>
 #include <cudrive/io/file_options.hpp>
 #include <cudrive/io/transfer.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/memory/memory_concepts.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -21,7 +18,7 @@
 #include <string>
 #include <utility>
 
-namespace cudrive::inline v1::io {
+namespace cudrive::inline v2::io {
 
 /// Which way a read or a write went.
 struct file_route {
@@ -115,4 +112,4 @@ private:
     detail::shared_handle<detail::file_state> state_;
 };
 
-}  // namespace cudrive::inline v1::io
+}  // namespace cudrive::inline v2::io

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cudrive/io/detail/cufile_calls.hpp>
+
 #include <cstdint>
 
-namespace cudrive::inline v1::io {
+namespace cudrive::inline v2::io {
 
 /// What a file is opened for.
 enum class file_mode : std::uint8_t {
@@ -25,4 +27,4 @@ struct file_options {
     cufile_policy cufile = cufile_policy::automatic;  ///< which way its data goes
 };
 
-}  // namespace cudrive::inline v1::io
+}  // namespace cudrive::inline v2::io

@@ -1,22 +1,21 @@
 #pragma once
 
-#include <cudrive/async/deadline.hpp>
 #include <cudrive/async/task.hpp>
 #include <cudrive/async/wait.hpp>
-#include <cudrive/gpu/copy.hpp>
-#include <cudrive/gpu/memory_concepts.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/io/detail/pieces.hpp>
 #include <cudrive/io/detail/staged_copy.hpp>
+#include <cudrive/memory/copy.hpp>
+#include <cudrive/memory/memory_concepts.hpp>
 
 #include <cstddef>
 #include <cstring>
 #include <iterator>
+#include <ranges>
 #include <source_location>
-#include <span>
 #include <type_traits>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -75,4 +74,4 @@ task<> download(const stream& on, From&& from, To&& to,
 }
 
 }  // namespace io
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

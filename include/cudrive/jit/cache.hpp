@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-namespace cudrive::inline v1::jit {
+namespace cudrive::inline v2::jit {
 
 /// Sets this process's limits, from any thread, and returns the previous ones. Memory shrinks at
 /// once, and the folder when an entry is next stored.
@@ -36,4 +36,4 @@ template <class Deferred = void>
     return cache.disk().usable() ? cache.folder() : std::string{};
 }
 
-}  // namespace cudrive::inline v1::jit
+}  // namespace cudrive::inline v2::jit

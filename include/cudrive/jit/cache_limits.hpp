@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-namespace cudrive::inline v1::jit {
+namespace cudrive::inline v2::jit {
 
 /// How much compiled code the cache keeps. Zero turns that level off.
 struct cache_limits {
@@ -10,4 +10,4 @@ struct cache_limits {
     std::size_t disk_bytes = std::size_t{1} << 30U;     ///< in the cache's folder
 };
 
-}  // namespace cudrive::inline v1::jit
+}  // namespace cudrive::inline v2::jit

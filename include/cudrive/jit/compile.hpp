@@ -27,7 +27,7 @@
 #include <string_view>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -101,4 +101,4 @@ template <class Deferred = void>
 }
 
 }  // namespace jit
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

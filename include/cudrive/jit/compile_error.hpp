@@ -11,7 +11,7 @@
 #include <string_view>
 #include <system_error>
 
-namespace cudrive::inline v1::jit {
+namespace cudrive::inline v2::jit {
 
 /// The category of `nvrtcResult` values.
 inline const std::error_category& nvrtc_category() noexcept {
@@ -35,4 +35,4 @@ public:
     [[nodiscard]] std::string_view log() const noexcept { return explanation(); }
 };
 
-}  // namespace cudrive::inline v1::jit
+}  // namespace cudrive::inline v2::jit

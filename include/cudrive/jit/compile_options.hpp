@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace cudrive::inline v1::jit {
+namespace cudrive::inline v2::jit {
 
 /// A header that exists only in memory.
 struct header {
@@ -37,4 +37,4 @@ struct compile_options {
     bool cache = true;
 };
 
-}  // namespace cudrive::inline v1::jit
+}  // namespace cudrive::inline v2::jit

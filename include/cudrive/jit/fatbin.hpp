@@ -19,7 +19,7 @@
 #include <system_error>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace jit {
 
@@ -106,7 +106,7 @@ private:
     /// nvFatbin keeps no log, so an error's says only which `part` it was at.
     template <class Function, class... Args>
     void step(const std::string& part, const Function& function, Args... args) const {
-        if (const int result = tool_.attempt(function, args...); result != 0) {
+        if (const int result = tool_.try_call(function, args...); result != 0) {
             tool_.reject(function, result, concat("nvFatbin turned down ", part));
         }
     }
@@ -137,4 +137,4 @@ template <class Deferred = void>
 }
 
 }  // namespace jit
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

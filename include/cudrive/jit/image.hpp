@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -104,4 +104,4 @@ private:
 };
 
 }  // namespace jit
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// A compiler library and the files that were installed with it. What is absent is empty.
 struct installation {
@@ -107,4 +107,4 @@ inline const installation& nvvm_installation() {
 }
 #endif
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cudrive/api/nvjitlink.hpp>
-#include <cudrive/completion/call_site.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/process.hpp>
+#include <cudrive/driver/call_site.hpp>
 #include <cudrive/gpu/arch.hpp>
 #include <cudrive/jit/compile_error.hpp>
 #include <cudrive/jit/detail/driver_linker.hpp>
@@ -21,7 +21,7 @@
 #include <system_error>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -121,4 +121,4 @@ template <class Deferred = void>
 }
 
 }  // namespace jit
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

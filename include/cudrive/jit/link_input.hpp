@@ -15,7 +15,7 @@
 #include <system_error>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -109,4 +109,4 @@ private:
 };
 
 }  // namespace jit
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace cudrive::inline v1::jit {
+namespace cudrive::inline v2::jit {
 
 /// Which linker does the work.
 enum class linker : unsigned char {
@@ -27,4 +27,4 @@ struct link_options {
     jit::linker linker = jit::linker::automatic;
 };
 
-}  // namespace cudrive::inline v1::jit
+}  // namespace cudrive::inline v2::jit

@@ -8,7 +8,7 @@
 #include <string>
 #include <system_error>
 
-namespace cudrive::inline v1::jit {
+namespace cudrive::inline v2::jit {
 
 /// The category of `nvJitLinkResult` values.
 inline const std::error_category& nvjitlink_category() noexcept {
@@ -30,4 +30,4 @@ inline const std::error_category& nvjitlink_category() noexcept {
     return *instance;
 }
 
-}  // namespace cudrive::inline v1::jit
+}  // namespace cudrive::inline v2::jit

@@ -24,7 +24,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace jit {
 
@@ -120,7 +120,7 @@ private:
 
     template <class Function, class... Args>
     void step(const Function& function, Args... args) const {
-        if (const int result = tool_.attempt(function, handle_, args...); result != 0) {
+        if (const int result = tool_.try_call(function, handle_, args...); result != 0) {
             tool_.reject(function, result, log());
         }
     }
@@ -163,4 +163,4 @@ template <class Deferred = void>
 }
 
 }  // namespace jit
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -10,7 +10,7 @@
 #include <initializer_list>
 #include <string_view>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// A number that is not negative, in decimal.
 constexpr fixed_text<15> decimal(int number) noexcept {
@@ -151,4 +151,4 @@ int major_and_minor(void* function) noexcept {
     return static_cast<int>((major * 1000) + (minor * 10));
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -9,7 +9,7 @@
 #include <cudrive/loader/lazy_library.hpp>
 #include <cudrive/loader/search.hpp>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// The layout of `CUfileError_t`.
 struct cufile_status {
@@ -54,4 +54,4 @@ inline constexpr library_spec cufile_spec{.title = "cuFile",
 
 inline constinit lazy_library cufile_library{cufile_spec};
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

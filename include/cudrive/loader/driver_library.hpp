@@ -8,7 +8,7 @@
 
 static_assert(CUDA_VERSION >= 12000, "cudrive needs the headers of CUDA 12.0 or later");
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 inline void search_for_driver(library_search& search) noexcept {
     if (os::windows) {
@@ -37,4 +37,4 @@ inline constexpr library_spec driver_spec{.title = "the CUDA driver",
 
 inline constinit lazy_library driver_library{driver_spec};
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

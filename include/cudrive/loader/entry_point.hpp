@@ -7,7 +7,7 @@
 
 #include <string>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -87,7 +87,7 @@ public:
 };
 
 }  // namespace api
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2
 
 // A table passes each name through these. By then the CUDA header's own macros have turned it into
 // the name that linking would bind (cuMemAlloc_v2, cuLaunchKernel_ptsz), and a call through

@@ -6,7 +6,7 @@
 #include <system_error>
 #include <type_traits>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// Why a CUDA function could not be bound. These never stand for a result of CUDA itself.
 enum class loader_errc : int {  // NOLINT(performance-enum-size): the type of an error value
@@ -38,7 +38,7 @@ inline std::error_code make_error_code(loader_errc code) noexcept {
     return {static_cast<int>(code), loader_category()};
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2
 
 template <>
 struct std::is_error_code_enum<cudrive::loader_errc> : std::true_type {};

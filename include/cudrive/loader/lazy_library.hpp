@@ -11,7 +11,7 @@
 #include <mutex>
 #include <string_view>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 class lazy_library;
 
@@ -125,4 +125,4 @@ private:
     hook_stack restart_hooks_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -2,7 +2,7 @@
 
 #include <string>
 
-namespace cudrive::inline v1::api {
+namespace cudrive::inline v2::api {
 
 /// What became of the search for one library.
 struct library_info {
@@ -12,4 +12,4 @@ struct library_info {
     std::string why_unavailable;  ///< empty if it is open; or else all that was tried
 };
 
-}  // namespace cudrive::inline v1::api
+}  // namespace cudrive::inline v2::api

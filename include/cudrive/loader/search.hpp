@@ -8,7 +8,7 @@
 #include <string_view>
 #include <system_error>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Tries places for one shared library until it opens, and keeps a list of what failed and why.
 /// It never takes a library from the working directory.
@@ -103,4 +103,4 @@ private:
     fixed_text<3071> tried_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// "12.4" for 12040.
 inline std::string version_text(int number) {
@@ -82,4 +82,4 @@ private:
     std::once_flag once_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

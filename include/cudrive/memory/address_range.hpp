@@ -2,8 +2,8 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/detail/shared_handle.hpp>
 #include <cudrive/gpu/device.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
 #include <cudrive/memory/detail/reservation.hpp>
 
 #include <cuda.h>
@@ -12,7 +12,7 @@
 #include <source_location>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// Addresses with no memory behind them, for `mapped_buffer`s to take. Copies share the range, and
 /// so do those buffers. Any thread may use it.
@@ -47,4 +47,4 @@ private:
     detail::shared_handle<detail::reservation> state_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,16 +1,13 @@
 #pragma once
 
-#include <cudrive/api/driver_binding.hpp>
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/copy.hpp>
-#include <cudrive/gpu/detail/address.hpp>
-#include <cudrive/gpu/detail/location.hpp>
+#include <cudrive/driver/address.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/detail/stream_uses.hpp>
-#include <cudrive/gpu/memory_concepts.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/memory/copy.hpp>
+#include <cudrive/memory/detail/location.hpp>
+#include <cudrive/memory/memory_concepts.hpp>
 
 #include <cuda.h>
 
@@ -23,27 +20,9 @@
 #include <system_error>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
-
-namespace cu {
-
-struct copy_attributes {
-    int source_order = 1;  // the stream's
-    CUmemLocation source_hint{};
-    CUmemLocation destination_hint{};
-    unsigned flags = 0;
-};
-
-// CUDA 13.0 dropped `failed`, and its drivers still have this form.
-inline constexpr auto MemcpyBatchAsync =
-    api::at_version<"cuMemcpyBatchAsync", 12080,
-                    CUresult(CUdeviceptr* to, CUdeviceptr* from, std::size_t* bytes,
-                             std::size_t count, copy_attributes*, std::size_t* attribute_starts,
-                             std::size_t attribute_count, std::size_t* failed, CUstream)>;
-
-}  // namespace cu
 
 /// Copies that are not empty, as the driver takes them.
 struct copy_columns {
@@ -87,8 +66,8 @@ struct copy_columns {
         std::size_t first = 0;
         std::size_t failed = 0;
         const CUresult result =
-            attempt(cu::MemcpyBatchAsync, to.data(), from.data(), bytes.data(), bytes.size(),
-                    &attributes, &first, 1, &failed, target.handle);
+            try_call(cu::MemcpyBatchAsync, to.data(), from.data(), bytes.data(), bytes.size(),
+                     &attributes, &first, 1, &failed, target.handle);
         if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED) return false;
         site.check(cu::MemcpyBatchAsync, result);
         return true;
@@ -129,22 +108,22 @@ private:
 inline void copy_batch(const stream& on, std::span<const copy_item> items,
                        std::source_location where = std::source_location::current()) {
     const detail::stream_ref& target = detail::access::state(on);
-    const detail::stream_operation operation{target, "copying a batch", where};
+    const detail::stream_operation op{target, "copying a batch", where};
     detail::copy_columns copies;
     for (const copy_item& item : items) {
         const auto& each = detail::access::state(item);
         if (each.bytes == 0) continue;
         for (const detail::stream_uses* uses : each.uses) {
-            if (uses != nullptr) uses->note(target, operation);
+            if (uses != nullptr) uses->note(target, op);
         }
         copies.from.push_back(each.from);
         copies.to.push_back(each.to);
         copies.bytes.push_back(each.bytes);
     }
-    copies.require_independent(operation);
-    if (copies.bytes.empty() || copies.enqueue_at_once(target, operation)) return;
+    copies.require_independent(op);
+    if (copies.bytes.empty() || copies.enqueue_at_once(target, op)) return;
     for (std::size_t i = 0; i < copies.bytes.size(); ++i) {
-        detail::copy_bytes(target, copies.from[i], copies.to[i], copies.bytes[i], operation);
+        detail::copy_bytes(target, copies.from[i], copies.to[i], copies.bytes[i], op);
     }
 }
 
@@ -154,4 +133,4 @@ inline void copy_batch(const stream& on, std::initializer_list<copy_item> items,
     copy_batch(on, std::span{items}, where);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

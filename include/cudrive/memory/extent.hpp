@@ -1,9 +1,11 @@
 /// Sizes and places in up to three dimensions.
 #pragma once
 
+#include <cudrive/core/version.hpp>
+
 #include <cstddef>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// The size of a box, in elements: `{n}`, `{width, height}` or `{width, height, depth}`.
 struct extent3d {
@@ -39,4 +41,4 @@ struct pitches {
     friend constexpr bool operator==(const pitches&, const pitches&) = default;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -2,14 +2,15 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/gpu/detail/buffer_interface.hpp>
 #include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/gpu/device.hpp>
-#include <cudrive/gpu/span.hpp>
 #include <cudrive/memory/address_range.hpp>
+#include <cudrive/memory/detail/buffer_interface.hpp>
 #include <cudrive/memory/detail/mapping.hpp>
 #include <cudrive/memory/mapped_buffer.hpp>
+#include <cudrive/memory/memory_kind.hpp>
 #include <cudrive/memory/physical_memory.hpp>
+#include <cudrive/memory/span.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -20,7 +21,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// How to make a growing buffer.
 struct growing_buffer_options {
@@ -121,4 +122,4 @@ private:
     std::size_t max_size_ = 0;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

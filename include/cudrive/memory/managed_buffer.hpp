@@ -1,17 +1,13 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/guards.hpp>
-#include <cudrive/gpu/buffer.hpp>
-#include <cudrive/gpu/detail/address.hpp>
-#include <cudrive/gpu/detail/allocation.hpp>
-#include <cudrive/gpu/detail/feature.hpp>
-#include <cudrive/gpu/detail/standalone_memory.hpp>
-#include <cudrive/gpu/detail/states.hpp>
+#include <cudrive/driver/address.hpp>
+#include <cudrive/driver/feature.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
-#include <cudrive/gpu/memory_kind.hpp>
-#include <cudrive/gpu/span.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/memory/buffer.hpp>
+#include <cudrive/memory/detail/standalone_memory.hpp>
+#include <cudrive/memory/memory_kind.hpp>
+#include <cudrive/memory/span.hpp>
 
 #include <cuda.h>
 
@@ -20,13 +16,9 @@
 #include <string_view>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
-
-namespace cu {
-CUDRIVE_DETAIL_CALL(MemAllocManaged, "")
-}  // namespace cu
 
 inline constexpr feature managed_allocation{"managed memory", CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY};
 
@@ -42,13 +34,13 @@ public:
         const relaxed_capture relaxed;
         block_ = std::make_unique<standalone_memory>(*home.context, cu::MemFree);
         const CUresult result =
-            attempt(cu::MemAllocManaged, &block_->address, bytes, CU_MEM_ATTACH_GLOBAL);
+            try_call(cu::MemAllocManaged, &block_->address, bytes, CU_MEM_ATTACH_GLOBAL);
         if (result != CUDA_SUCCESS) site.fail(cu::MemAllocManaged, result, " (", bytes, " bytes)");
         return to_pointer(block_->address);
     }
 
     void free(void* /*memory*/, std::size_t /*bytes*/, context_state& context) noexcept {
-        context.device->slow_releases.defer(std::move(block_));
+        release_queues::of(*context.device).slow_releases.defer(std::move(block_));
     }
 
 private:
@@ -66,4 +58,4 @@ using managed_buffer = basic_buffer<T, memory_kind::managed>;
 template <gpu_element T>
 using managed_span = basic_span<T, memory_kind::managed>;
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

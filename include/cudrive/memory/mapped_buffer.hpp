@@ -2,14 +2,15 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/gpu/detail/address.hpp>
-#include <cudrive/gpu/detail/buffer_interface.hpp>
+#include <cudrive/driver/address.hpp>
 #include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/gpu/device.hpp>
-#include <cudrive/gpu/span.hpp>
 #include <cudrive/memory/address_range.hpp>
+#include <cudrive/memory/detail/buffer_interface.hpp>
 #include <cudrive/memory/detail/mapping.hpp>
+#include <cudrive/memory/memory_kind.hpp>
 #include <cudrive/memory/physical_memory.hpp>
+#include <cudrive/memory/span.hpp>
 
 #include <cuda.h>
 
@@ -19,7 +20,7 @@
 #include <system_error>
 #include <type_traits>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// What a device's kernels may do with mapped memory. Anything more is a fault.
 enum class memory_access : std::uint8_t {
@@ -92,4 +93,4 @@ private:
     detail::mapping::owner state_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,39 +1,26 @@
 /// Hints on where managed memory should be. They change speed, and never results.
 #pragma once
 
-#include <cudrive/api/driver_binding.hpp>
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/access.hpp>
+#include <cudrive/driver/address.hpp>
+#include <cudrive/driver/feature.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/detail/address.hpp>
-#include <cudrive/gpu/detail/feature.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/device.hpp>
-#include <cudrive/gpu/memory_concepts.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/memory/managed_buffer.hpp>
+#include <cudrive/memory/memory_concepts.hpp>
 
 #include <cuda.h>
 
 #include <concepts>
-#include <cstddef>
 #include <source_location>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
 // CUDA 13 gives these names to forms that older drivers lack.
-namespace cu {
-inline constexpr auto MemAdvise =
-    api::at_version<"cuMemAdvise", 12000,
-                    CUresult(CUdeviceptr, std::size_t, CUmem_advise, CUdevice)>;
-inline constexpr auto MemPrefetchAsync =
-    api::at_version<"cuMemPrefetchAsync", 12000,
-                    CUresult(CUdeviceptr, std::size_t, CUdevice, CUstream)>;
-}  // namespace cu
-
 inline void require_migration(CUdevice place, const call_site& site) {
     constexpr feature migration{"concurrent access to managed memory",
                                 CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS};
@@ -110,15 +97,13 @@ private:
 template <managed_memory Memory>
 void advise(const context& through, const Memory& memory, advice hint,
             std::source_location where = std::source_location::current()) {
-    const detail::call_site site =
-        detail::access::state(through)->begin("advising on managed memory", where);
+    const auto op = detail::operation::inside(*detail::access::state(through),
+                                              "advising on managed memory", where);
     const auto [what, about] = detail::access::state(hint);
-    detail::require_migration(about.native(), site);
+    detail::require_migration(about.native(), op);
     if (memory.empty()) return;
-    const detail::context_guard current{through.native(), site};
-    const detail::relaxed_capture relaxed;
-    site.call(detail::cu::MemAdvise, detail::device_address(memory.data()), memory.size_bytes(),
-              what, about.native());
+    op.call(detail::cu::MemAdvise, detail::device_address(memory.data()), memory.size_bytes(), what,
+            about.native());
 }
 
 /// Queues the move of `memory`, in whole pages, to a device or to `processor::host()`. That is
@@ -127,16 +112,16 @@ template <managed_memory Memory>
 void prefetch(const stream& on, const Memory& memory, processor to,
               std::source_location where = std::source_location::current()) {
     const detail::stream_ref& target = detail::access::state(on);
-    const detail::stream_operation operation{target, "prefetching managed memory", where};
-    operation.refuse_capture();
-    detail::require_migration(on.device().native(), operation);
-    detail::require_migration(to.native(), operation);
+    const detail::stream_operation op{target, "prefetching managed memory", where};
+    op.refuse_capture();
+    detail::require_migration(on.device().native(), op);
+    detail::require_migration(to.native(), op);
     if (memory.empty()) return;
-    detail::note_use(memory, target, operation);
-    const detail::context_guard current{target.context->handle(), operation};
+    detail::note_use(memory, target, op);
+    const detail::context_guard current{target.context->handle(), op};
     const detail::relaxed_capture relaxed;
-    operation.call(detail::cu::MemPrefetchAsync, detail::device_address(memory.data()),
-                   memory.size_bytes(), to.native(), target.handle);
+    op.call(detail::cu::MemPrefetchAsync, detail::device_address(memory.data()),
+            memory.size_bytes(), to.native(), target.handle);
 }
 
 /// The same, to the stream's own device.
@@ -146,4 +131,4 @@ void prefetch(const stream& on, const Memory& memory,
     prefetch(on, memory, on.device(), where);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -2,27 +2,18 @@
 /// be faster with it.
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/access.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
 #include <cudrive/gpu/device.hpp>
-#include <cudrive/gpu/memory_pool.hpp>
+#include <cudrive/memory/memory_pool.hpp>
 
 #include <cuda.h>
 
 #include <source_location>
 #include <system_error>
 
-namespace cudrive::inline v1 {
-
-namespace detail::cu {
-CUDRIVE_DETAIL_CALL(CtxDisablePeerAccess, "")
-CUDRIVE_DETAIL_CALL(CtxEnablePeerAccess, "")
-CUDRIVE_DETAIL_CALL(DeviceCanAccessPeer, "")
-CUDRIVE_DETAIL_CALL(DeviceGetP2PAttribute, "")
-}  // namespace detail::cu
+namespace cudrive::inline v2 {
 
 /// What the connection from one GPU to another can do.
 struct peer_link {
@@ -34,11 +25,11 @@ struct peer_link {
     [[nodiscard]] static peer_link between(
         const device& from, const device& to,
         std::source_location where = std::source_location::current()) {
-        const detail::call_site site = detail::access::state(from)->begin("reading a link", where);
-        if (from == to) site.refuse(std::errc::invalid_argument, "both ends are that device");
+        const detail::operation op{*detail::access::state(from), "reading a link", where};
+        if (from == to) op.refuse(std::errc::invalid_argument, "both ends are that device");
         const auto read = [&](CUdevice_P2PAttribute which) {
             int value = 0;
-            site.call(detail::cu::DeviceGetP2PAttribute, &value, which, from.native(), to.native());
+            op.call(detail::cu::DeviceGetP2PAttribute, &value, which, from.native(), to.native());
             return value;
         };
         return {.performance_rank = read(CU_DEVICE_P2P_ATTRIBUTE_PERFORMANCE_RANK),
@@ -53,9 +44,8 @@ struct peer_link {
     std::source_location where = std::source_location::current()) {
     if (from == to) return true;
     int possible = 0;
-    detail::access::state(from)
-        ->begin("asking about a peer", where)
-        .call(detail::cu::DeviceCanAccessPeer, &possible, from.native(), to.native());
+    detail::operation{*detail::access::state(from), "asking about a peer", where}.call(
+        detail::cu::DeviceCanAccessPeer, &possible, from.native(), to.native());
     return possible != 0;
 }
 
@@ -63,19 +53,17 @@ struct peer_link {
 /// allocates. Pools of your own and mapped buffers have their own access. Repeating it is harmless.
 inline void enable_peer_access(const device& from, const device& to,
                                std::source_location where = std::source_location::current()) {
-    const detail::call_site site =
-        detail::access::state(from)->begin("enabling peer access", where);
+    const detail::operation op{*detail::access::state(from), "enabling peer access", where};
     if (from == to) return;
     if (!can_access_peer(from, to, where)) {
-        site.refuse(std::errc::not_supported, "it needs a peer-to-peer link to device ",
-                    to.ordinal(), ", and there is none");
+        op.refuse(std::errc::not_supported, "it needs a peer-to-peer link to device ", to.ordinal(),
+                  ", and there is none");
     }
-    const detail::relaxed_capture relaxed;
     const context_scope current{context{from, where}, where};
     const CUresult result =
-        detail::attempt(detail::cu::CtxEnablePeerAccess, context{to, where}.native(), 0);
+        detail::try_call(detail::cu::CtxEnablePeerAccess, context{to, where}.native(), 0);
     if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) {
-        site.check(detail::cu::CtxEnablePeerAccess, result);
+        op.check(detail::cu::CtxEnablePeerAccess, result);
     }
     memory_pool::of(to).allow_access(from, where);
 }
@@ -84,17 +72,15 @@ inline void enable_peer_access(const device& from, const device& to,
 /// may still need it.
 inline void disable_peer_access(const device& from, const device& to,
                                 std::source_location where = std::source_location::current()) {
-    const detail::call_site site =
-        detail::access::state(from)->begin("disabling peer access", where);
+    const detail::operation op{*detail::access::state(from), "disabling peer access", where};
     if (from == to || !can_access_peer(from, to, where)) return;
-    const detail::relaxed_capture relaxed;
     const context_scope current{context{from, where}, where};
     const CUresult result =
-        detail::attempt(detail::cu::CtxDisablePeerAccess, context{to, where}.native());
+        detail::try_call(detail::cu::CtxDisablePeerAccess, context{to, where}.native());
     if (result != CUDA_ERROR_PEER_ACCESS_NOT_ENABLED) {
-        site.check(detail::cu::CtxDisablePeerAccess, result);
+        op.check(detail::cu::CtxDisablePeerAccess, result);
     }
     memory_pool::of(to).revoke_access(from, where);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/release_queue.hpp>
 #include <cudrive/core/access.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/context_state.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/detail/shared_handle.hpp>
-#include <cudrive/gpu/detail/states.hpp>
 #include <cudrive/gpu/device.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
 #include <cudrive/memory/detail/granules.hpp>
 
 #include <cuda.h>
@@ -16,31 +15,29 @@
 #include <source_location>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
-
-namespace cu {
-CUDRIVE_DETAIL_CALL(MemCreate, "")
-CUDRIVE_DETAIL_CALL(MemRelease, "")
-}  // namespace cu
 
 struct physical_state final : release_job {
     physical_state(context_state& home, std::size_t wanted, std::source_location where)
         : context{&home} {
-        const virtual_operation operation{home, "creating physical memory", where};
-        bytes = operation.whole_granules(wanted, operation.granularity());
-        const CUmemAllocationProp properties = operation.properties();
-        CUresult result = attempt(cu::MemCreate, &handle, bytes, &properties, 0);
+        const virtual_operation op{home, "creating physical memory", where};
+        bytes = op.whole_granules(wanted, op.granularity());
+        const CUmemAllocationProp properties = op.properties();
+        CUresult result = try_call(cu::MemCreate, &handle, bytes, &properties, 0);
         if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-            home.device->releases.sweep();  // what was dropped may be free to go by now
-            home.device->slow_releases.sweep();
-            result = attempt(cu::MemCreate, &handle, bytes, &properties, 0);
+            release_queues::of(*home.device)
+                .releases.sweep();  // what was dropped may be free to go by now
+            release_queues::of(*home.device).slow_releases.sweep();
+            result = try_call(cu::MemCreate, &handle, bytes, &properties, 0);
         }
-        if (result != CUDA_SUCCESS) operation.fail(cu::MemCreate, result, " (", bytes, " bytes)");
+        if (result != CUDA_SUCCESS) op.fail(cu::MemCreate, result, " (", bytes, " bytes)");
     }
 
-    void dispose(owned_job self) noexcept { context->device->slow_releases.defer(std::move(self)); }
+    void dispose(owned_job self) noexcept {
+        release_queues::of(*context->device).slow_releases.defer(std::move(self));
+    }
 
     // The driver keeps the memory for as long as it is mapped.
     void release() override {
@@ -94,4 +91,4 @@ private:
     detail::shared_handle<detail::physical_state> state_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -2,16 +2,14 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/gpu/buffer.hpp>
 #include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/gpu/device_attributes.hpp>
-#include <cudrive/gpu/span.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/memory/buffer.hpp>
 #include <cudrive/memory/detail/box.hpp>
 #include <cudrive/memory/extent.hpp>
 #include <cudrive/memory/pitched_span.hpp>
-
-#include <cuda.h>
+#include <cudrive/memory/span.hpp>
 
 #include <cstddef>
 #include <numeric>
@@ -20,7 +18,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// A `device_buffer` in rows and slices. Rows are padded to a whole number of elements such that a
 /// texture or a tensor map can start at any of them.
@@ -105,4 +103,4 @@ private:
     pitched_span<T> view_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,16 +1,14 @@
 /// `copy` and `copy_blocking` in two and three dimensions.
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/copy.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
-#include <cudrive/gpu/memory_concepts.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/memory/copy.hpp>
 #include <cudrive/memory/detail/box.hpp>
 #include <cudrive/memory/detail/box_copy.hpp>
 #include <cudrive/memory/extent.hpp>
+#include <cudrive/memory/memory_concepts.hpp>
 
 #include <cuda.h>
 
@@ -21,7 +19,7 @@
 #include <system_error>
 #include <type_traits>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// Rows and slices that the GPU can reach: a pitched buffer or span, an array, or a box of one.
 template <class Box>
@@ -114,4 +112,4 @@ void copy_blocking(const stream& on, From&& from, To&& to,
         on, from, to, where);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

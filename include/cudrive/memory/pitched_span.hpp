@@ -1,13 +1,13 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/detail/address.hpp>
+#include <cudrive/driver/address.hpp>
+#include <cudrive/driver/call_site.hpp>
 #include <cudrive/gpu/detail/stream_uses.hpp>
-#include <cudrive/gpu/memory_concepts.hpp>
-#include <cudrive/gpu/span.hpp>
 #include <cudrive/memory/detail/box.hpp>
 #include <cudrive/memory/extent.hpp>
+#include <cudrive/memory/memory_concepts.hpp>
+#include <cudrive/memory/span.hpp>
 
 #include <concepts>
 #include <cstddef>
@@ -15,7 +15,7 @@
 #include <system_error>
 #include <type_traits>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -112,4 +112,4 @@ template <gpu_memory Memory>
 pitched_span(Memory&&, extent3d, pitches = {}, std::source_location = {})
     -> pitched_span<detail::element_of<Memory>>;
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/gpu/detail/address.hpp>
-#include <cudrive/gpu/detail/location.hpp>
-#include <cudrive/gpu/detail/runtime.hpp>
+#include <cudrive/driver/address.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/driver_state.hpp>
 #include <cudrive/gpu/device.hpp>
-#include <cudrive/gpu/memory_kind.hpp>
+#include <cudrive/memory/detail/location.hpp>
+#include <cudrive/memory/memory_kind.hpp>
 
 #include <cuda.h>
 
@@ -13,7 +13,7 @@
 #include <optional>
 #include <source_location>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// What the driver knows about an address. Of ordinary host memory it knows nothing, and every
 /// member is empty.
@@ -29,9 +29,9 @@ struct pointer_info {
     [[nodiscard]] static pointer_info of(
         const void* pointer, std::source_location where = std::source_location::current()) {
         const detail::call_site site{.doing = "inspecting a pointer", .where = where};
-        detail::runtime& runtime = detail::runtime::get(site);
-        runtime.life().require_callable(site);
-        (void)runtime.devices(site);
+        detail::driver_state& driver = detail::driver_state::get(site);
+        driver.status().require_callable(site);
+        (void)driver.devices(site);
 
         const detail::address_facts found = detail::locate(detail::device_address(pointer), site);
         if (found.type == 0) return {};
@@ -45,4 +45,4 @@ struct pointer_info {
     }
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

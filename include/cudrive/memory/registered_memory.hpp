@@ -1,26 +1,29 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
+#include <cudrive/core/scope_guard.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/detail/buffer_interface.hpp>
-#include <cudrive/gpu/detail/states.hpp>
 #include <cudrive/gpu/detail/stream_uses.hpp>
-#include <cudrive/gpu/memory_concepts.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/memory/detail/buffer_interface.hpp>
 #include <cudrive/memory/detail/registration.hpp>
+#include <cudrive/memory/memory_concepts.hpp>
+#include <cudrive/memory/memory_kind.hpp>
 
 #include <concepts>
 #include <cstddef>
 #include <iterator>
 #include <memory>
+#include <ranges>
 #include <source_location>
 #include <span>
 #include <system_error>
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// The program's own host memory, pinned where it is, so that kernels and copies take it as they
 /// take a `pinned_buffer`. It is move-only, and is unregistered after the work that uses it.
@@ -41,15 +44,11 @@ public:
                       std::source_location where = std::source_location::current())
         : range_{std::make_shared<Range>(std::move(range))} {
         if (std::size(*range_) == 0) return;
-        try {
-            registration_.reset(new detail::registration{
-                *detail::access::state(home), std::as_bytes(std::span{data(), size()}),
-                std::is_const_v<element_type>, range_, where});
-            home_ = &registration_->context();
-        } catch (...) {
-            range = std::move(*range_);  // NOLINT(bugprone-use-after-move)
-            throw;
-        }
+        const detail::scope_fail undo{[&] { range = std::move(*range_); }};
+        registration_.reset(new detail::registration{*detail::access::state(home),
+                                                     std::as_bytes(std::span{data(), size()}),
+                                                     std::is_const_v<element_type>, range_, where});
+        home_ = &registration_->context();
     }
 
     /// Borrows what a view such as `std::span` shows. The memory must stay until `unregister()`
@@ -65,12 +64,12 @@ public:
     Range unregister(std::source_location where = std::source_location::current()) {
         if (!range_) detail::refuse(std::errc::invalid_argument, where, "nothing is registered");
         if (home_ != nullptr) {
-            const detail::call_site site = home_->begin("unregistering host memory", where);
+            const detail::operation op{*home_, "unregistering host memory", where};
             registration_.reset();
-            home_->device->drain(where);
+            detail::release_queues::of(*home_->device).drain(where);
             if (range_.use_count() > 1) {
-                site.refuse(std::errc::device_or_resource_busy,
-                            "a stream that used it is being captured, or the driver has failed");
+                op.refuse(std::errc::device_or_resource_busy,
+                          "a stream that used it is being captured, or the driver has failed");
             }
         }
         return std::move(*std::exchange(range_, nullptr));
@@ -109,4 +108,4 @@ private:
     std::unique_ptr<detail::registration, detail::registration::retire> registration_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

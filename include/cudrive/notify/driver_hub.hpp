@@ -3,24 +3,23 @@
 #include <cudrive/callback/callback_registry.hpp>
 #include <cudrive/callback/id_table.hpp>
 #include <cudrive/callback/subscription.hpp>
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/release_queue.hpp>
-#include <cudrive/core/error.hpp>
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/core/process.hpp>
 #include <cudrive/core/thread_marks.hpp>
-#include <cudrive/gpu/detail/runtime.hpp>
-#include <cudrive/loader/entry_point.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/driver_state.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <cstddef>
 #include <mutex>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// One registration with the driver, shared by all subscribers. It lasts for the process, since no
 /// call to unregister promises to wait for a callback that is running.
@@ -92,9 +91,10 @@ private:
     }
 
     void put_off(const call_site& site) {
-        const auto& devices = runtime::get(site).devices(site);
-        devices.at(site.device == call_site::no_device ? 0 : static_cast<std::size_t>(site.device))
-            ->releases.defer(make_job<late_connection>(*this, site));
+        const auto& devices = driver_state::get(site).devices(site);
+        const auto ordinal = static_cast<std::size_t>(std::max(site.device, 0));
+        release_queues::of(*devices.at(ordinal))
+            .releases.defer(make_job<late_connection>(*this, site));
     }
 
     const api::entry_point_base* function_;
@@ -109,4 +109,4 @@ private:
     void* id_ = nullptr;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -2,11 +2,10 @@
 
 #include <cudrive/async/feed.hpp>
 #include <cudrive/callback/subscription.hpp>
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/driver_state.hpp>
-#include <cudrive/completion/explanation.hpp>
 #include <cudrive/core/process.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/explanation.hpp>
+#include <cudrive/driver/per_driver.hpp>
 #include <cudrive/notify/driver_hub.hpp>
 
 #include <cuda.h>
@@ -18,7 +17,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// How grave a log message is. A newer driver may give values that are not named here.
 enum class log_level : int {  // NOLINT(performance-enum-size): the driver's own type
@@ -34,12 +33,11 @@ struct log_message {
 
 namespace detail {
 
-template <class = void>
 struct log_hub : driver_hub<log_message> {
     log_hub() : driver_hub{cu::LogsRegisterCallback, connect_logs, 0} {}
 
     static CUresult connect_logs(CUdevice /*device*/, void* id) noexcept {
-        return attempt(cu::LogsRegisterCallback, receive, id, nullptr);
+        return try_call(cu::LogsRegisterCallback, receive, id, nullptr);
     }
 
     static void receive(void* id, int level, char* text, std::size_t length) noexcept {
@@ -58,15 +56,14 @@ template <class Callback>
 subscription on_log(Callback&& callback,
                     std::source_location where = std::source_location::current()) {
     detail::process::self().require_running(where);
-    return detail::driver_state<detail::log_hub<>>().subscribe(
+    return detail::per_driver<detail::log_hub>().subscribe(
         std::forward<Callback>(callback), {.doing = "subscribing to the log", .where = where});
 }
 
 /// The driver's log from now on, for a task to await. That task may call CUDA.
-template <class = void>
-[[nodiscard]] feed<log_message> logs(feed_options options = {},
-                                     std::source_location where = std::source_location::current()) {
+[[nodiscard]] inline feed<log_message> logs(
+    feed_options options = {}, std::source_location where = std::source_location::current()) {
     return {[&](auto collect) { return on_log(std::move(collect), where); }, options, where};
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

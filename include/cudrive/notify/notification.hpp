@@ -2,12 +2,11 @@
 
 #include <cudrive/async/feed.hpp>
 #include <cudrive/callback/subscription.hpp>
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/driver_state.hpp>
-#include <cudrive/completion/publish.hpp>
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/detail/states.hpp>
+#include <cudrive/core/publish.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/device_state.hpp>
+#include <cudrive/driver/per_driver.hpp>
 #include <cudrive/gpu/device.hpp>
 #include <cudrive/notify/driver_hub.hpp>
 
@@ -22,7 +21,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// What a device reports. A newer driver may give values that are not named here.
 enum class notification_kind : int {  // NOLINT(performance-enum-size): the driver's own type
@@ -38,10 +37,9 @@ struct notification {
 namespace detail {
 
 /// A hub for each device.
-template <class Message = notification>
 class notification_hubs {
 public:
-    using hub = driver_hub<Message>;
+    using hub = driver_hub<notification>;
 
     hub& of(const device_state& device, const call_site& site) {
         const auto make = [&] {
@@ -67,7 +65,7 @@ private:
 
     static CUresult connect(CUdevice device, void* id) noexcept {
         void* registration = nullptr;
-        return attempt(cu::DeviceRegisterAsyncNotification, device, receive, id, &registration);
+        return try_call(cu::DeviceRegisterAsyncNotification, device, receive, id, &registration);
     }
 
     static void receive(cu::notification_info* info, void* id, void* /*registration*/) noexcept {
@@ -91,19 +89,18 @@ subscription on_notification(const device& gpu, Callback&& callback,
                              std::source_location where = std::source_location::current()) {
     const detail::device_state& state = *detail::access::state(gpu);
     const detail::call_site site{"subscribing to notifications", state.ordinal, where};
-    state.life->require_intact(site);
-    return detail::driver_state<detail::notification_hubs<>>()
+    state.status->require_intact(site);
+    return detail::per_driver<detail::notification_hubs>()
         .of(state, site)
         .subscribe(std::forward<Callback>(callback), site);
 }
 
 /// The device's notifications from now on, for a task to await. That task may call CUDA.
-template <class = void>
-[[nodiscard]] feed<notification> notifications(
+[[nodiscard]] inline feed<notification> notifications(
     const device& gpu, feed_options options = {},
     std::source_location where = std::source_location::current()) {
     return {[&](auto collect) { return on_notification(gpu, std::move(collect), where); }, options,
             where};
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <utility>
 
-namespace cudrive::inline v1::sim {
+namespace cudrive::inline v2::sim {
 
 /// Keeps a stream from running what was queued since `simulator::hold`.
 class [[nodiscard]] hold {
@@ -42,4 +42,4 @@ private:
     std::shared_ptr<bool> gate_;
 };
 
-}  // namespace cudrive::inline v1::sim
+}  // namespace cudrive::inline v2::sim

@@ -8,7 +8,7 @@
 #include <string_view>
 
 // NOLINTBEGIN(misc-definitions-in-headers): they are inline, or in one file only
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 CUDRIVE_DETAIL_SIM_LINKAGE void set_driver_version(int version) {
     driver::get().version = version;
@@ -22,5 +22,5 @@ CUDRIVE_DETAIL_SIM_LINKAGE bool has_function(std::string_view name) {
     return driver::get().exports.has(name);
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated
 // NOLINTEND(misc-definitions-in-headers)

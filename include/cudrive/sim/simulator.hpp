@@ -36,7 +36,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1::sim {
+namespace cudrive::inline v2::sim {
 
 class simulator;
 
@@ -214,4 +214,4 @@ inline simulator& install(options machine, std::source_location where) {
     return *instance;
 }
 
-}  // namespace cudrive::inline v1::sim
+}  // namespace cudrive::inline v2::sim

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-namespace cudrive::inline v1::sim {
+namespace cudrive::inline v2::sim {
 
 /// The machine to simulate.
 struct options {
@@ -88,4 +88,4 @@ struct resources {
     }
 };
 
-}  // namespace cudrive::inline v1::sim
+}  // namespace cudrive::inline v2::sim

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cudrive/core/version.hpp>
+
 #include <cstddef>
 #include <optional>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// The shape of an array, in elements. What is set decides its kind, and so the functions that
 /// read it: `{64}` is for `tex1D`, `{64, 1}` for `tex2D`.
@@ -21,4 +23,4 @@ struct array_options {
     bool gather = false;   ///< kernels can call `tex2Dgather`; for plain 2D arrays only
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

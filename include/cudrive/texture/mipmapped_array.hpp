@@ -1,14 +1,12 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/access.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/span.hpp>
+#include <cudrive/memory/span.hpp>
 #include <cudrive/texture/array_shape.hpp>
 #include <cudrive/texture/detail/array_base.hpp>
 #include <cudrive/texture/detail/array_rules.hpp>
-#include <cudrive/texture/detail/calls.hpp>
 #include <cudrive/texture/texel.hpp>
 #include <cudrive/texture/texel_array.hpp>
 
@@ -18,7 +16,7 @@
 #include <source_location>
 #include <system_error>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// Arrays that each have half the width, height and depth of the one before, and as many layers.
 /// Copies and levels share it, and it can be dropped at any time and on any thread.
@@ -32,14 +30,14 @@ public:
                     std::optional<unsigned> count = {}, array_options wanted = {},
                     std::source_location where = std::source_location::current())
         : array_base{home, size, wanted}, levels_{count.value_or(detail::full_level_count(size))} {
-        const detail::call_site site = begin("creating a mipmapped array", where);
-        const auto description = detail::describe_array(size, wanted, detail::format_of<T>(), site);
+        const detail::operation op = begin("creating a mipmapped array", where);
+        const auto description = detail::describe_array(size, wanted, detail::format_of<T>(), op);
         if (const unsigned most = detail::full_level_count(size); levels_ == 0 || levels_ > most) {
-            site.refuse(std::errc::invalid_argument, "its shape allows 1 to ", most,
-                        " levels, not ", levels_);
+            op.refuse(std::errc::invalid_argument, "its shape allows 1 to ", most, " levels, not ",
+                      levels_);
         }
-        handle_ = allocate(site, detail::cu::MipmappedArrayCreate,
-                           detail::cu::MipmappedArrayDestroy, description, levels_);
+        handle_ = allocate(op, detail::cu::MipmappedArrayCreate, detail::cu::MipmappedArrayDestroy,
+                           description, levels_);
     }
 
     /// The driver's handle.
@@ -51,15 +49,13 @@ public:
     /// One level, counted from the largest. It keeps all of them alive.
     [[nodiscard]] texel_array<T> level(
         unsigned index, std::source_location where = std::source_location::current()) const {
-        const detail::call_site site = begin("taking a mip level", where);
+        const detail::operation op = begin("taking a mip level", where);
         if (index >= levels_) {
-            site.refuse(std::errc::result_out_of_range, "there is no level ", index,
-                        "; the array has ", levels_);
+            op.refuse(std::errc::result_out_of_range, "there is no level ", index,
+                      "; the array has ", levels_);
         }
-        const detail::context_guard current{context().native(), site};
-        const detail::relaxed_capture relaxed;
         CUarray found = nullptr;
-        site.call(detail::cu::MipmappedArrayGetLevel, &found, handle_, index);
+        op.call(detail::cu::MipmappedArrayGetLevel, &found, handle_, index);
         return detail::access::make<texel_array<T>>(*this, index, found);
     }
 
@@ -68,4 +64,4 @@ private:
     CUmipmappedArray handle_ = nullptr;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/texture/detail/calls.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/texture/detail/opaque_object.hpp>
-#include <cudrive/texture/detail/resource.hpp>
+#include <cudrive/texture/detail/resource_description.hpp>
 #include <cudrive/texture/texel_array.hpp>
 
 #include <cuda.h>
@@ -11,7 +10,7 @@
 #include <source_location>
 #include <system_error>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// An array that kernels read and write. `launch` passes it as a `CUsurfObject`, to kernels in its
 /// own context. Copies share it, and it can be dropped at any time and on any thread.
@@ -22,14 +21,13 @@ public:
     explicit surface(const texel_array<T>& target,
                      std::source_location where = std::source_location::current())
         : opaque_object{target.context(), &target} {
-        const detail::call_site site = begin("creating a surface", where);
+        const detail::operation op = begin("creating a surface", where);
         if (!target.options().surface) {
-            site.refuse(std::errc::invalid_argument,
-                        "the array was made without the option .surface = true");
+            op.refuse(std::errc::invalid_argument,
+                      "the array was made without the option .surface = true");
         }
         const CUDA_RESOURCE_DESC memory = detail::describe_resource(target.native());
-        handle_ =
-            create(site, detail::cu::SurfObjectCreate, detail::cu::SurfObjectDestroy, &memory);
+        handle_ = create(op, detail::cu::SurfObjectCreate, detail::cu::SurfObjectDestroy, &memory);
     }
 
     /// The driver's handle, which device code calls a `cudaSurfaceObject_t`.
@@ -39,4 +37,4 @@ private:
     CUsurfObject handle_ = 0;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,12 +1,14 @@
 /// What a `tensor_map` is made from. Every list has the innermost dimension first.
 #pragma once
 
+#include <cudrive/core/version.hpp>
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// The elements that the bulk copy engine knows. The last three need sm_100.
 enum class tensor_type : std::uint8_t {
@@ -83,4 +85,4 @@ struct tensor_map_options {
     bool nan_fill = false;  ///< what is outside the tensor reads as a NaN, not as zero
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/access.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/span.hpp>
-#include <cudrive/texture/detail/calls.hpp>
+#include <cudrive/memory/span.hpp>
 #include <cudrive/texture/detail/number.hpp>
 #include <cudrive/texture/detail/tensor_rules.hpp>
 #include <cudrive/texture/tensor_layout.hpp>
@@ -20,7 +18,7 @@
 #include <type_traits>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// Describes a tensor to the bulk copy engine of sm_90 and later. It is a plain value, which a
 /// kernel takes as a `const __grid_constant__ CUtensorMap`. Like the span that it is made from, it
@@ -34,10 +32,10 @@ public:
         const context& home, basic_span<T, Kind> memory, const tensor_layout& layout,
         const std::vector<std::size_t>& box, const tensor_map_options& options = {},
         std::source_location where = std::source_location::current()) {
-        const detail::call_site site = begin(home, where);
-        const detail::checked_tensor tensor{untyped(memory), layout, options, site};
+        const detail::operation op = begin(home, where);
+        const detail::checked_tensor tensor{untyped(memory), layout, options, op};
         const auto checked_box = tensor.box(box);
-        return encode(detail::cu::TensorMapEncodeTiled, home, tensor, site, checked_box.data());
+        return encode(detail::cu::TensorMapEncodeTiled, home, tensor, op, checked_box.data());
     }
 
     /// A map by which each copy gathers a `window` of pixels, for a convolution.
@@ -46,10 +44,10 @@ public:
         const context& home, basic_span<T, Kind> memory, const tensor_layout& layout,
         const im2col_window& window, const tensor_map_options& options = {},
         std::source_location where = std::source_location::current()) {
-        const detail::call_site site = begin(home, where);
-        const detail::checked_tensor tensor{untyped(memory), layout, options, site};
+        const detail::operation op = begin(home, where);
+        const detail::checked_tensor tensor{untyped(memory), layout, options, op};
         tensor.check(window);
-        return encode(detail::cu::TensorMapEncodeIm2col, home, tensor, site, window.lower.data(),
+        return encode(detail::cu::TensorMapEncodeIm2col, home, tensor, op, window.lower.data(),
                       window.upper.data(), static_cast<cuuint32_t>(window.channels),
                       static_cast<cuuint32_t>(window.pixels));
     }
@@ -64,8 +62,8 @@ private:
 
     explicit tensor_map(const words& encoded) noexcept : words_{encoded} {}
 
-    static detail::call_site begin(const context& home, std::source_location where) {
-        return detail::access::state(home)->begin("making a tensor map", where);
+    static detail::operation begin(const context& home, std::source_location where) {
+        return {*detail::access::state(home), "making a tensor map", where};
     }
 
     template <class T, auto Kind>
@@ -79,7 +77,6 @@ private:
                              const detail::checked_tensor& tensor, const detail::call_site& site,
                              Moved... moved) {
         tensor.check(home.device().arch(site.where));
-        const detail::context_guard current{home.native(), site};
         alignas(128) CUtensorMap made{};
         site.call(function, &made, static_cast<int>(tensor.type), tensor.rank,
                   const_cast<void*>(tensor.first), tensor.sizes.data(), tensor.strides.data(),
@@ -92,4 +89,4 @@ private:
     words words_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

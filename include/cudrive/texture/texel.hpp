@@ -1,16 +1,15 @@
 #pragma once
 
-#include <cudrive/gpu/span.hpp>
+#include <cudrive/memory/span.hpp>
 #include <cudrive/texture/detail/number.hpp>
 
 #include <cuda.h>
 
 #include <array>
-#include <concepts>
 #include <cstddef>
 #include <type_traits>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -73,4 +72,4 @@ template <class T>
 concept texel = gpu_element<T> && detail::layout_of<T>.has_valid_channel() &&
                 detail::layout_of<T>.has_valid_count();
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

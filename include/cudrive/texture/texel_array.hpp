@@ -1,23 +1,22 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
 #include <cudrive/core/access.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
 #include <cudrive/gpu/detail/stream_uses.hpp>
-#include <cudrive/gpu/span.hpp>
 #include <cudrive/memory/detail/box.hpp>
 #include <cudrive/memory/extent.hpp>
+#include <cudrive/memory/span.hpp>
 #include <cudrive/texture/array_shape.hpp>
 #include <cudrive/texture/detail/array_base.hpp>
 #include <cudrive/texture/detail/array_rules.hpp>
-#include <cudrive/texture/detail/calls.hpp>
 #include <cudrive/texture/texel.hpp>
 
 #include <cuda.h>
 
 #include <source_location>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 template <gpu_element T>
 class array_box;
@@ -33,9 +32,9 @@ public:
     texel_array(const cudrive::context& home, const array_shape& size, array_options wanted = {},
                 std::source_location where = std::source_location::current())
         : array_base{home, size, wanted} {
-        const detail::call_site site = begin("creating an array", where);
-        handle_ = allocate(site, detail::cu::Array3DCreate, detail::cu::ArrayDestroy,
-                           detail::describe_array(size, wanted, detail::format_of<T>(), site));
+        const detail::operation op = begin("creating an array", where);
+        handle_ = allocate(op, detail::cu::Array3DCreate, detail::cu::ArrayDestroy,
+                           detail::describe_array(size, wanted, detail::format_of<T>(), op));
     }
 
     /// The driver's handle.
@@ -94,4 +93,4 @@ private:
     extent3d extent_;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/span.hpp>
 #include <cudrive/memory/pitched_span.hpp>
-#include <cudrive/texture/detail/calls.hpp>
+#include <cudrive/memory/span.hpp>
 #include <cudrive/texture/detail/opaque_object.hpp>
-#include <cudrive/texture/detail/resource.hpp>
+#include <cudrive/texture/detail/resource_description.hpp>
 #include <cudrive/texture/detail/sampling.hpp>
 #include <cudrive/texture/mipmapped_array.hpp>
 #include <cudrive/texture/texel.hpp>
@@ -18,7 +17,7 @@
 #include <source_location>
 #include <string_view>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// Memory that kernels sample. `launch` passes it as a `CUtexObject`, to kernels in its own
 /// context. Copies share it, and it can be dropped at any time and on any thread.
@@ -50,10 +49,10 @@ public:
             const texture_options& options = {},
             std::source_location where = std::source_location::current())
         : opaque_object{home} {
-        const detail::call_site site = begin(creating, where);
+        const detail::operation op = begin(creating, where);
         constexpr detail::texel_format format = detail::format_of<T>();
-        bind(detail::describe_resource(source.data(), source.size(), format, home.device(), site),
-             options, {format}, site);
+        bind(detail::describe_resource(source.data(), source.size(), format, home.device(), op),
+             options, {format}, op);
     }
 
     /// Over one slice of pitched memory, for `tex2D`. It does not keep the buffer alive either.
@@ -62,11 +61,11 @@ public:
             const texture_options& options = {},
             std::source_location where = std::source_location::current())
         : opaque_object{home} {
-        const detail::call_site site = begin(creating, where);
+        const detail::operation op = begin(creating, where);
         constexpr detail::texel_format format = detail::format_of<T>();
         bind(detail::describe_resource(source.data(), source.extent(), source.pitch().row, format,
-                                       home.device(), site),
-             options, {format}, site);
+                                       home.device(), op),
+             options, {format}, op);
     }
 
     /// The driver's handle, which device code calls a `cudaTextureObject_t`.
@@ -86,4 +85,4 @@ private:
     CUtexObject handle_ = 0;
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cudrive/core/version.hpp>
+
 #include <array>
 #include <cstdint>
 #include <limits>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// What a coordinate outside a texture gives.
 enum class address_mode : std::uint8_t {
@@ -57,4 +59,4 @@ struct texture_options {
     bool exact_trilinear = false;  ///< blend two levels even where one would be close enough
 };
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

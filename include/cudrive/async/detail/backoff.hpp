@@ -6,7 +6,7 @@
 #include <chrono>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Decides how long a loop may sleep while GPU work is pending, from how long nothing has happened.
 class backoff {
@@ -45,4 +45,4 @@ private:
     bool restart_ = true;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -13,7 +13,7 @@
 #include <system_error>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// A sender or a receiver in line.
 struct channel_waiter : list_hook<channel_waiter> {
@@ -193,4 +193,4 @@ private:
     outcome outcome_ = outcome::blocked;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -6,7 +6,7 @@
 #include <exception>
 #include <stop_token>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// The environment for tasks that can be stopped on their own, and stop with their parent too.
 class child_stop {
@@ -38,4 +38,4 @@ inline bool is_cancellation(const std::exception_ptr& failure) noexcept {
     }
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -8,7 +8,7 @@
 #include <coroutine>
 #include <cstddef>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Resumes a coroutine, on its own loop, once all the tasks that it started have ended.
 ///
@@ -74,4 +74,4 @@ private:
     scheduler* loop_ = nullptr;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -19,7 +19,7 @@
 #include <utility>
 #include <variant>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// What a coroutine passes on to all that it awaits.
 struct environment {
@@ -164,4 +164,4 @@ private:
     environment found_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -10,17 +10,17 @@
 #include <optional>
 #include <stop_token>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// The environment for tasks that are stopped in one go, and only on their loop's thread. If
 /// another thread stopped them one by one, a task could take something after its rival had ended
 /// the race.
-class joint_stop final : resident, work {
+class joint_stop final : active_wait, work {
 public:
     /// On the thread of `parent`'s loop.
     explicit joint_stop(const environment& parent)
         : env_{parent.loop, source_.get_token()}, outer_{parent.stop} {
-        env_.core().residents.push_back(*this);
+        env_.core().active_waits.push_back(*this);
         link_.emplace(outer_, forward{this});
     }
 
@@ -49,7 +49,7 @@ private:
     };
 
     void leave() noexcept override {
-        list_hook<resident>::unlink();
+        list_hook<active_wait>::unlink();
         link_.reset();
         withdraw();
     }
@@ -94,4 +94,4 @@ private:
     promise_base* winner_ = nullptr;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -4,13 +4,13 @@
 #include <cudrive/async/detail/timer_heap.hpp>
 #include <cudrive/async/detail/work_queue.hpp>
 #include <cudrive/async/wait_policy.hpp>
-#include <cudrive/completion/watch_list.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/immovable.hpp>
 #include <cudrive/core/intrusive_list.hpp>
 #include <cudrive/core/os/process.hpp>
 #include <cudrive/core/process.hpp>
 #include <cudrive/core/thread_marks.hpp>
+#include <cudrive/lifetime/watch_list.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -21,10 +21,10 @@
 #include <system_error>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// A wait that has a timer, a watch or a callback pointing to a loop.
-class resident : public list_hook<resident> {
+class active_wait : public list_hook<active_wait> {
 public:
     /// Looks how things stand, and acts on that.
     virtual void run() noexcept = 0;
@@ -33,7 +33,7 @@ public:
     virtual void leave() noexcept = 0;
 
 protected:
-    ~resident() = default;
+    ~active_wait() = default;
 };
 
 /// The inside of a `run_loop`. Other threads may only post, and ask `is_current`; so all else about
@@ -75,7 +75,7 @@ public:
     explicit scheduler(wait_policy policy) noexcept { set_policy(policy); }
 
     ~scheduler() {
-        while (resident* stranded = residents.front()) stranded->leave();
+        while (active_wait* stranded = active_waits.front()) stranded->leave();
         while (work* item = queue.pop()) item->discard();
     }
 
@@ -105,15 +105,15 @@ public:
         stoppage* outer = std::exchange(stoppage_, &now);
         source.request_stop();
         stoppage_ = outer;
-        while (resident* each = now.waits.pop_front()) {
-            residents.push_back(*each);
+        while (active_wait* each = now.waits.pop_front()) {
+            active_waits.push_back(*each);
             each->run();
         }
     }
 
     /// For a stop callback, on any thread: whether `stop_at_once` is stopping `task`, and so takes
     /// its `wait`. Others may own the task that is doing that, and must not run inside it.
-    bool collect_stopped(resident& wait, const std::stop_token& task) noexcept {
+    bool collect_stopped(active_wait& wait, const std::stop_token& task) noexcept {
         if (!is_current() || stoppage_ == nullptr || stoppage_->token != task) return false;
         wait.unlink();
         stoppage_->waits.push_back(wait);
@@ -144,7 +144,7 @@ public:
 
     work_queue queue;
     timer_heap timers;
-    intrusive_list<resident> residents;
+    intrusive_list<active_wait> active_waits;
     bool freezes_at_exit = false;  ///< its waits then stay suspended, where others would throw
 
     /// A wait that is over at once does not suspend. Only so many may do that in one step, or a
@@ -155,7 +155,7 @@ public:
 private:
     struct stoppage {
         std::stop_token token;
-        intrusive_list<resident> waits;
+        intrusive_list<active_wait> waits;
     };
 
     watch_list watches_;
@@ -166,4 +166,4 @@ private:
     backoff backoff_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -18,7 +18,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// What can end a wait early, besides its task's own stop token.
 struct wait_limits {
@@ -31,7 +31,7 @@ struct wait_limits {
 /// those race, the coroutine resumes exactly once.
 ///
 /// A derived class says what is waited for, and calls `leave()` in its destructor.
-class suspension : work, resident {
+class suspension : work, active_wait {
 public:
     static bool await_ready() noexcept { return false; }
 
@@ -47,7 +47,7 @@ public:
                 --loop().shortcuts_left;
                 return false;
             }
-            loop().residents.push_back(*this);
+            loop().active_waits.push_back(*this);
             arm();
         }
         wake();  // from here on, the coroutine may be running on the loop's thread
@@ -79,15 +79,15 @@ protected:
     void run() noexcept final {
         if (!advance()) return;
         if (loop().freezes_at_exit && !process::self().running()) {
-            loop().residents.push_back(*this);  // or a leak checker would report its coroutine
+            loop().active_waits.push_back(*this);  // or a leak checker would report its coroutine
         } else {
             coroutine_.resume();
         }
     }
 
     void leave() noexcept final {
-        if (!list_hook<resident>::linked()) return;
-        list_hook<resident>::unlink();
+        if (!list_hook<active_wait>::linked()) return;
+        list_hook<active_wait>::unlink();
         // Each of these returns only when no thread of its own can still be in wake().
         if (on_stop_) ignore_stops();
         detach();
@@ -134,8 +134,8 @@ private:
 
     // True if the wait is over. A stop comes first, so that a stopped wait consumes nothing.
     bool advance() noexcept {
-        const bool first = !list_hook<resident>::linked();
-        if (first) loop().residents.push_back(*this);
+        const bool first = !list_hook<active_wait>::linked();
+        if (first) loop().active_waits.push_back(*this);
         try {
             if (stop_requested() && try_stop()) {
                 status_ = wait_status::stopped;
@@ -194,4 +194,4 @@ private:
     std::source_location where_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -10,7 +10,7 @@
 #include <mutex>
 #include <source_location>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Blocking work for a `thread_pool`.
 class pool_job : public list_hook<pool_job> {
@@ -105,4 +105,4 @@ private:
     std::size_t unfinished_ = 0;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

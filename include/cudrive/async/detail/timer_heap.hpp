@@ -7,7 +7,7 @@
 #include <limits>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Work that is due at some time.
 struct timer {
@@ -69,4 +69,4 @@ private:
     std::vector<timer*> heap_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

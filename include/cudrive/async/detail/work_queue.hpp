@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <mutex>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 class work_queue;
 
@@ -97,4 +97,4 @@ inline void work::withdraw() noexcept {
     if (work_queue* queue = queue_.load(std::memory_order_relaxed)) queue->withdraw(*this);
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-namespace cudrive::inline v1::detail::os {
+namespace cudrive::inline v2::detail::os {
 
 // CUDRIVE_DETAIL_HIDDEN keeps a function out of a shared object's exports. A DLL's need no hiding:
 // nothing binds to them unless it names that DLL.
@@ -70,4 +70,4 @@ enum class opening : std::uint8_t {
     create,   ///< like `update`, and it must be missing
 };
 
-}  // namespace cudrive::inline v1::detail::os
+}  // namespace cudrive::inline v2::detail::os

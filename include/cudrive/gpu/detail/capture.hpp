@@ -1,18 +1,16 @@
 /// Ties objects to a graph, or to a capture that is under way, whoever began it.
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/guards.hpp>
-#include <cudrive/gpu/detail/loan.hpp>
+#include <cudrive/core/scope_guard.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
+#include <cudrive/lifetime/user_object.hpp>
 
 #include <cuda.h>
 
 #include <memory>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 struct capture_info {
     CUgraph graph = nullptr;  ///< null if the stream has no capture, or a broken one
@@ -28,19 +26,15 @@ inline capture_info capture_of(CUstream stream, const call_site& site) {
 
 /// Keeps `lent` until `graph`, its copies, what was instantiated from them and their launches are
 /// all gone. Returns its id.
-inline void* attach(CUgraph graph, std::unique_ptr<loan> lent, const call_site& site) {
+inline void* attach(CUgraph graph, std::unique_ptr<user_object> lent, const call_site& site) {
     const relaxed_capture relaxed;
     CUuserObject object = nullptr;
-    void* id = loan::lend(std::move(lent), [&](void* fresh) {
-        site.call(cu::UserObjectCreate, &object, fresh, loan::hand_back, 1,
+    void* id = user_object::lend(std::move(lent), [&](void* fresh) {
+        site.call(cu::UserObjectCreate, &object, fresh, user_object::hand_back, 1,
                   CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
     });
-    try {
-        site.call(cu::GraphRetainUserObject, graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
-    } catch (...) {
-        cu::UserObjectRelease(object, 1);
-        throw;
-    }
+    const scope_fail undo{[&] { cu::UserObjectRelease(object, 1); }};
+    site.call(cu::GraphRetainUserObject, graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
     return id;
 }
 
@@ -48,7 +42,7 @@ template <class Owner>
 [[gnu::cold]] void lend_to_capture(const stream_ref& target, const Owner& owner,
                                    const call_site& site) {
     if (CUgraph graph = capture_of(target.handle, site).graph) {
-        attach(graph, make_loan(*target.context->device, owner), site);
+        attach(graph, make_user_object(*target.context->device, owner), site);
     }
 }
 
@@ -58,4 +52,4 @@ inline void keep_for_capture(const stream_ref& target, const Owner& owner, const
     if (is_capturing(target.handle, site)) lend_to_capture(target, owner, site);
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <source_location>
@@ -14,7 +13,7 @@
 #include <string_view>
 #include <system_error>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 inline constexpr std::string_view elf_magic = "\177ELF";
 inline constexpr std::string_view fatbin_magic = "\x50\xED\x55\xBA";
@@ -174,4 +173,4 @@ inline std::string newer_ptx_message(std::string_view code, std::string_view dri
                   "; compile to a cubin, or update the driver");
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

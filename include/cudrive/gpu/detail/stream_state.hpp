@@ -1,12 +1,12 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/fence.hpp>
-#include <cudrive/completion/guards.hpp>
-#include <cudrive/completion/release_queue.hpp>
-#include <cudrive/gpu/detail/shared_handle.hpp>
-#include <cudrive/gpu/detail/states.hpp>
+#include <cudrive/core/error.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/context_state.hpp>
+#include <cudrive/driver/guards.hpp>
+#include <cudrive/lifetime/fence.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
 
 #include <cuda.h>
 
@@ -18,17 +18,19 @@
 #include <system_error>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// A stream that we own.
 struct stream_state final : release_job {
-    explicit stream_state(context_state& home) : context{&home} {}
+    explicit stream_state(context_state& home) : context{&home} {
+        release_queues::of(*home.device);
+    }
 
     void dispose(owned_job self) noexcept {
         if (handle == nullptr) return;
         // The driver lets a busy stream be destroyed, but then nobody could tell when it is done.
         if (finished.use_count() > 1) last_work.emplace(*context, handle);
-        context->device->releases.submit(std::move(self));
+        release_queues::of(*context->device).releases.submit(std::move(self));
     }
 
     readiness poll() noexcept override { return last_work ? last_work->poll() : readiness::ready; }
@@ -62,7 +64,8 @@ struct stream_ref {
 class [[nodiscard]] stream_operation : public call_site {
 public:
     stream_operation(const stream_ref& target, std::string_view action, std::source_location from)
-        : call_site{target.context->begin(action, from)},
+        : call_site{target.context->status().require_callable(
+              {action, target.context->ordinal(), from})},
           stream_{target.handle},
           current_{is_default_stream(stream_) ? target.context->handle() : nullptr, *this} {}
 
@@ -77,4 +80,4 @@ private:
     context_guard current_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

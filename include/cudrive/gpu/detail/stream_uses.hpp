@@ -1,10 +1,9 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/fence.hpp>
-#include <cudrive/completion/publish.hpp>
-#include <cudrive/completion/release_queue.hpp>
+#include <cudrive/core/publish.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
+#include <cudrive/lifetime/fence.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
 
 #include <cuda.h>
 
@@ -20,7 +19,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// A stream that some memory was used on. It does not keep the stream alive, so that a long-lived
 /// buffer does not collect every stream that ever read it.
@@ -169,8 +168,8 @@ private:
 /// What every `used_on` does. An object that holds nothing has no `uses`.
 inline void note_use(const stream_uses* uses, const stream_ref& used, std::source_location where) {
     const call_site site{"noting a use on a stream", used.context->ordinal(), where};
-    used.context->life().require_intact(site);
+    used.context->status().require_intact(site);
     if (uses != nullptr) uses->note(used, site);
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/guards.hpp>
-#include <cudrive/completion/release_queue.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/detail/capture.hpp>
-#include <cudrive/gpu/detail/loan.hpp>
-#include <cudrive/gpu/detail/shared_handle.hpp>
-#include <cudrive/gpu/detail/states.hpp>
-#include <cudrive/graph/detail/calls.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/user_object.hpp>
 
 #include <cuda.h>
 
@@ -19,14 +16,15 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// An outermost graph, which owns those inside it.
 struct graph_state final : release_job {
     explicit graph_state(context_state& home) : context{&home} {}
 
     void dispose(owned_job self) noexcept {
-        if (handle != nullptr && !borrowed) context->device->releases.submit(std::move(self));
+        if (handle != nullptr && !borrowed)
+            release_queues::of(*context->device).releases.submit(std::move(self));
     }
 
     void release() override {
@@ -47,8 +45,8 @@ struct graph_ref {
     /// Has the graph, and all that is made from it, keep `value`. Returns the id of that loan.
     template <class Value>
     void* keep(Value&& value, const call_site& site) const {
-        return attach(root->handle, make_loan(*root->context->device, std::forward<Value>(value)),
-                      site);
+        return attach(root->handle,
+                      make_user_object(*root->context->device, std::forward<Value>(value)), site);
     }
 
     shared_handle<graph_state> root;
@@ -68,15 +66,12 @@ struct node_ref {
 };
 
 /// One operation on a graph: in its context, and harmless to captures.
-class [[nodiscard]] graph_operation : public call_site {
+class [[nodiscard]] graph_operation : public operation {
 public:
     graph_operation(const graph_ref& target, std::string_view action, std::source_location from)
-        : call_site{target.root->context->begin(action, from)},
-          current_{target.root->context->handle(), *this} {}
-
-private:
-    context_guard current_;
-    relaxed_capture relaxed_;
+        : operation{target.root->context->status(),
+                    {action, target.root->context->ordinal(), from},
+                    target.root->context->handle()} {}
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -1,25 +1,26 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/detail/address.hpp>
-#include <cudrive/gpu/detail/launch_attributes.hpp>
-#include <cudrive/gpu/detail/launch_failure.hpp>
-#include <cudrive/gpu/detail/pool_access.hpp>
-#include <cudrive/gpu/fill.hpp>
-#include <cudrive/gpu/launch_config.hpp>
-#include <cudrive/gpu/untyped_kernel.hpp>
+#include <cudrive/core/error.hpp>
+#include <cudrive/core/scope_guard.hpp>
+#include <cudrive/driver/address.hpp>
+#include <cudrive/driver/call_site.hpp>
 #include <cudrive/graph/condition.hpp>
-#include <cudrive/graph/detail/calls.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/graph/kernel_node.hpp>
 #include <cudrive/graph/node.hpp>
+#include <cudrive/kernel/detail/kernel_state.hpp>
+#include <cudrive/kernel/detail/launch_attributes.hpp>
+#include <cudrive/kernel/detail/launch_failure.hpp>
+#include <cudrive/kernel/launch_config.hpp>
+#include <cudrive/kernel/untyped_kernel.hpp>
 #include <cudrive/loader/driver_library.hpp>
+#include <cudrive/memory/detail/pool_access.hpp>
+#include <cudrive/memory/fill.hpp>
 
 #include <cuda.h>
 
 #include <cstddef>
-#include <cstdint>
 #include <cstring>
 #include <span>
 #include <string_view>
@@ -27,7 +28,7 @@
 #include <unordered_set>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 inline CUgraphNode handle_in(const graph_ref& in, const graph_node& node, const call_site& site) {
     if (ref_of(node).in.handle != in.handle) {
@@ -64,20 +65,16 @@ public:
         const CUDA_KERNEL_NODE_PARAMS_v2 params = kernel_params(*in_, state, config, values, *this);
         in_->keep(bound, *this);
         CUgraphNode made = nullptr;
-        const CUresult result = attempt(cu::GraphAddKernelNode, &made, in_->handle, after_.data(),
-                                        after_.size(), &params);
+        const CUresult result = try_call(cu::GraphAddKernelNode, &made, in_->handle, after_.data(),
+                                         after_.size(), &params);
         if (result != CUDA_SUCCESS)
             fail_launch(cu::GraphAddKernelNode, result, state, config, *this);
-        try {
-            for (const CUlaunchAttribute& each : launch_attributes{config}) {
-                const CUresult set =
-                    attempt(cu::GraphKernelNodeSetAttribute, made, each.id, &each.value);
-                if (set == CUDA_SUCCESS) continue;
-                fail_launch(cu::GraphKernelNodeSetAttribute, set, state, config, *this);
-            }
-        } catch (...) {
-            cu::GraphDestroyNode(made);
-            throw;
+        const scope_fail undo{[&] { cu::GraphDestroyNode(made); }};
+        for (const CUlaunchAttribute& each : launch_attributes{config}) {
+            const CUresult set =
+                try_call(cu::GraphKernelNodeSetAttribute, made, each.id, &each.value);
+            if (set == CUDA_SUCCESS) continue;
+            fail_launch(cu::GraphKernelNodeSetAttribute, set, state, config, *this);
         }
         return node(made);
     }
@@ -151,4 +148,4 @@ private:
     std::vector<CUgraphNode> after_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -1,7 +1,7 @@
 /// Says why someone else's tensor cannot be taken for an array of elements.
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
+#include <cudrive/driver/call_site.hpp>
 #include <cudrive/interop/dlpack/types.hpp>
 
 #include <cstddef>
@@ -10,7 +10,7 @@
 #include <system_error>
 #include <type_traits>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 inline std::span<const std::int64_t> shape_of(const DLTensor& tensor) noexcept {
     return {tensor.shape, static_cast<std::size_t>(tensor.ndim)};
@@ -83,4 +83,4 @@ std::span<T> checked_elements(const Managed& managed, const call_site& site) {
     return {reinterpret_cast<T*>(first), count};
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

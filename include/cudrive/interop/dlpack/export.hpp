@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/buffer.hpp>
-#include <cudrive/gpu/memory_kind.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/interop/dlpack/types.hpp>
+#include <cudrive/memory/buffer.hpp>
+#include <cudrive/memory/memory_kind.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -17,7 +17,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// How to export a buffer.
 struct dlpack_options {
@@ -61,15 +61,15 @@ template <dlpack_managed Managed, class T, memory_kind Kind>
                                  std::source_location where = std::source_location::current()) {
     using holder = detail::dlpack_export<Managed, basic_buffer<T, Kind>>;
     const stream home = buffer.stream(where);
-    const detail::call_site site =
-        detail::access::state(home).context->begin("exporting a DLPack tensor", where);
+    const detail::operation op{*detail::access::state(home).context, "exporting a DLPack tensor",
+                               where};
 
     auto held = std::make_unique<holder>();
     held->shape =
         std::move(options.shape).value_or(std::vector{static_cast<std::int64_t>(buffer.size())});
-    if (detail::count_elements(held->shape, sizeof(T), site) != buffer.size()) {
-        site.refuse(std::errc::invalid_argument, "the shape ", detail::list_text(held->shape),
-                    " does not fit ", buffer.size(), " elements");
+    if (detail::count_elements(held->shape, sizeof(T), op) != buffer.size()) {
+        op.refuse(std::errc::invalid_argument, "the shape ", detail::list_text(held->shape),
+                  " does not fit ", buffer.size(), " elements");
     }
     held->strides = detail::row_major_strides(held->shape);
     buffer.used_on(consumer, where);
@@ -78,7 +78,7 @@ template <dlpack_managed Managed, class T, memory_kind Kind>
     Managed& managed = held->managed;
     if constexpr (detail::dlpack_versioned<Managed>) managed.version = {detail::dlpack_major, 0};
     managed.dl_tensor = {.data = buffer.data(),
-                         .device = detail::dlpack_device(Kind, site.device),
+                         .device = detail::dlpack_device(Kind, op.device),
                          .ndim = static_cast<int>(held->shape.size()),
                          .dtype = dlpack_type<T>,
                          .shape = held->shape.data(),
@@ -90,4 +90,4 @@ template <dlpack_managed Managed, class T, memory_kind Kind>
     return &managed;
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

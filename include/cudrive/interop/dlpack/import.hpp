@@ -1,17 +1,15 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/release_queue.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/gpu/detail/shared_handle.hpp>
-#include <cudrive/gpu/detail/states.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/detail/stream_uses.hpp>
-#include <cudrive/gpu/span.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/interop/dlpack/checks.hpp>
 #include <cudrive/interop/dlpack/types.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/memory/span.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -21,7 +19,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 namespace detail {
 
@@ -42,14 +40,16 @@ struct dlpack_import final : release_after_uses {
         : device{&home}, give_back{make_job<dlpack_return<Managed>>(taken)} {}
 
     void dispose(owned_job self) noexcept {
-        if (!device->life->intact()) return;
+        if (!device->status->intact()) return;
         follow(uses);
-        device->releases.submit(std::move(self));
+        release_queues::of(*device).releases.submit(std::move(self));
     }
 
     // A deleter may wait for the GPU or for Python's lock, which must hold up neither the thread
     // that drops the tensor nor the recycling of memory.
-    void release() override { device->slow_releases.defer(std::move(give_back)); }
+    void release() override {
+        release_queues::of(*device).slow_releases.defer(std::move(give_back));
+    }
 
     device_state* device;
     owned_job give_back;
@@ -96,9 +96,9 @@ private:
     template <class Managed>
     dlpack_tensor(const detail::stream_ref& home, Managed& taken, std::source_location where)
         : state_{std::in_place, *home.context->device, taken} {
-        const detail::call_site site = home.context->begin("importing a DLPack tensor", where);
-        state_->uses.note(home, site);
-        elements_ = detail::checked_elements<T>(taken, site);
+        const detail::operation op{*home.context, "importing a DLPack tensor", where};
+        state_->uses.note(home, op);
+        elements_ = detail::checked_elements<T>(taken, op);
         shape_ = detail::shape_of(taken.dl_tensor);
     }
 
@@ -122,4 +122,4 @@ template <gpu_element T, dlpack_managed Managed>
     return detail::access::make<dlpack_tensor<T>>(detail::access::state(on), *tensor, where);
 }
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -1,8 +1,8 @@
 /// How elements and shapes are described in DLPack.
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
 #include <cudrive/core/error.hpp>
+#include <cudrive/driver/call_site.hpp>
 
 #if __has_include(<dlpack/dlpack.h>) || !__has_include(<ATen/dlpack.h>)
 #include <dlpack/dlpack.h>
@@ -21,7 +21,7 @@
 #include <system_error>
 #include <type_traits>
 
-namespace cudrive::inline v1 {
+namespace cudrive::inline v2 {
 
 /// `DLManagedTensor`, or the `DLManagedTensorVersioned` of DLPack 1.0 and later.
 template <class Managed>
@@ -92,4 +92,4 @@ inline std::size_t count_elements(std::span<const std::int64_t> shape, std::size
 template <class T>
 inline constexpr DLDataType dlpack_type = detail::builtin_dlpack_type<T>();
 
-}  // namespace cudrive::inline v1
+}  // namespace cudrive::inline v2

@@ -11,7 +11,7 @@
 
 #include <cstddef>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 template <>
 struct unbound_result<cufile_status> {
@@ -55,4 +55,4 @@ inline int open_driver() noexcept {
 }
 
 }  // namespace cufile
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

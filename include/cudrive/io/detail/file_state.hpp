@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cudrive/completion/release_queue.hpp>
 #include <cudrive/core/error_handler.hpp>
-#include <cudrive/gpu/detail/states.hpp>
+#include <cudrive/driver/device_state.hpp>
 #include <cudrive/io/detail/cufile_calls.hpp>
 #include <cudrive/io/detail/os_file.hpp>
 #include <cudrive/io/file_options.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
 
 #include <mutex>
 #include <source_location>
@@ -13,7 +13,7 @@
 #include <string_view>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Why a policy does not even try cuFile; empty if it does.
 inline std::string_view why_cufile_is_not_tried(io::cufile_policy policy) noexcept {
@@ -35,7 +35,7 @@ public:
     void dispose(owned_job self) noexcept {
         // cuFile may wait for the GPU, and is off limits in callbacks, forks and exits.
         if (device_state* device = registered_on_) {
-            device->slow_releases.defer(std::move(self));
+            release_queues::of(*device).slow_releases.defer(std::move(self));
         } else {
             reporting_errors([&] { os.close(); });
         }
@@ -70,4 +70,4 @@ private:
     device_state* registered_on_ = nullptr;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -2,11 +2,11 @@
 
 #include <cudrive/async/offload.hpp>
 #include <cudrive/async/task.hpp>
-#include <cudrive/completion/guards.hpp>
+#include <cudrive/async/wait.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/os/path.hpp>
-#include <cudrive/gpu/detail/shared_handle.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/io/cufile_category.hpp>
 #include <cudrive/io/detail/cufile_calls.hpp>
 #include <cudrive/io/detail/file_state.hpp>
@@ -14,7 +14,7 @@
 #include <cudrive/io/detail/pieces.hpp>
 #include <cudrive/io/detail/staged_copy.hpp>
 #include <cudrive/io/file_options.hpp>
-#include <cudrive/loader/entry_point.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
 
 #include <cerrno>
 #include <cstddef>
@@ -24,7 +24,7 @@
 #include <string>
 #include <system_error>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// One read or write of a file, and the two ways to carry it out. It keeps the file open, and must
 /// outlive its tasks.
@@ -66,13 +66,14 @@ public:
 
     /// The errors that are cuFile's have one of its functions as their `function()`.
     task<> through_cufile() const {
+        // cuFile works in the current context, and allocates and synchronises there.
         const auto prepare = [this] {
-            const cufile_scope scope{plan_};
+            const operation op = plan_.begin();
             check(cufile::DriverOpen, cufile::open_driver());
             check(cufile::HandleRegister, file_->register_once(*access::state(plan_.home)->device));
         };
         const auto work = [this](piece_dealer& dealer, const std::stop_token& stop) {
-            const cufile_scope scope{plan_};
+            const operation op = plan_.begin();
             while (const std::optional<piece> next = dealer.deal(stop)) {
                 move_all(*next, [this](piece rest) {
                     return reading() ? call(cufile::Read, rest) : call(cufile::Write, rest);
@@ -84,15 +85,6 @@ public:
     }
 
 private:
-    // cuFile works in the current context, and allocates and synchronises there.
-    struct cufile_scope {
-        explicit cufile_scope(const transfer_plan& plan)
-            : current{plan.home.native(), plan.begin()} {}
-
-        context_guard current;
-        relaxed_capture relaxed;
-    };
-
     [[nodiscard]] bool reading() const noexcept { return plan_.uploading; }
 
     // Both the system and cuFile may move less than they are asked to.
@@ -152,4 +144,4 @@ private:
     transfer_plan plan_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -16,7 +16,7 @@
 #include <system_error>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Whether the kernel module is loaded by which cuFile moves data without the CPU.
 inline bool has_nvidia_fs() noexcept {
@@ -93,4 +93,4 @@ private:
     os::file file_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -3,13 +3,13 @@
 
 #include <cudrive/async/offload.hpp>
 #include <cudrive/async/task.hpp>
+#include <cudrive/async/wait.hpp>
 #include <cudrive/async/when_all.hpp>
-#include <cudrive/completion/call_site.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/core/immovable.hpp>
+#include <cudrive/core/scope_guard.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/stream.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -21,7 +21,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// The helper threads of all transfers. Each holds two blocks at most, which bounds pinned memory.
 struct staging_pool {
@@ -32,8 +32,9 @@ struct staging_pool {
 /// One transfer between the device and the host's memory or a file.
 struct transfer_plan {
     /// Begins a helper's part in it.
-    [[nodiscard]] call_site begin() const {
-        return access::state(home)->begin(uploading ? "uploading" : "downloading", where);
+    operation begin() const {
+        return operation::inside(*access::state(home), uploading ? "uploading" : "downloading",
+                                 where);
     }
 
     context home;
@@ -90,18 +91,8 @@ task<> share_out(const transfer_plan& plan, Work work, std::size_t most = stagin
     piece_dealer dealer{plan};
     const auto help = [&dealer, &work](const std::stop_token& stop) {
         if (dealer.empty()) return;
-        try {
-            work(dealer, stop);
-        } catch (...) {
-            dealer.halt();
-            throw;
-        }
-    };
-    // For a task that is destroyed, which first has to wait for its helpers.
-    struct halt : immovable {
-        explicit halt(piece_dealer& halted) : of{&halted} {}
-        ~halt() { of->halt(); }
-        piece_dealer* of;
+        const scope_fail give_up{[&] { dealer.halt(); }};
+        work(dealer, stop);
     };
 
     std::vector<task<>> helpers;
@@ -109,8 +100,9 @@ task<> share_out(const transfer_plan& plan, Work work, std::size_t most = stagin
         helpers.push_back(as_task(offload_to<staging_pool>(help, plan.where)));
     }
     task<> all = when_all(std::move(helpers));
-    const halt on_exit{dealer};
+    const auto halt = [&dealer] { dealer.halt(); };
+    const scope_exit on_exit{halt};  // a task that is destroyed first has to wait for its helpers
     co_await all;
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -1,18 +1,18 @@
 #pragma once
 
 #include <cudrive/async/task.hpp>
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/core/immovable.hpp>
-#include <cudrive/gpu/detail/address.hpp>
-#include <cudrive/gpu/detail/states.hpp>
+#include <cudrive/driver/address.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/context_state.hpp>
 #include <cudrive/gpu/event.hpp>
-#include <cudrive/gpu/memory_stats.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/io/detail/pieces.hpp>
+#include <cudrive/memory/detail/pinned_store.hpp>
+#include <cudrive/memory/memory_stats.hpp>
 
 #include <cuda.h>
 
@@ -24,7 +24,7 @@
 #include <stop_token>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// The host's half of a staged copy: it fills a pinned block with a piece to upload, or takes a
 /// downloaded one from it. Several helpers call it at once.
@@ -43,12 +43,12 @@ public:
 
     ~staging_lane() {
         context_state& home = *access::state(plan_->home);
-        if (!home.life().intact()) return;
+        if (!home.status().intact()) return;
         reporting_errors([&] {
             if (!finished_) wait_quietly();
             for (const slot& each : slots_) {
                 if (each.block != nullptr)
-                    home.pinned.recycle(each.block, staging_pool::block_bytes);
+                    pinned_store::of(home).recycle(each.block, staging_pool::block_bytes);
             }
         });
     }
@@ -75,8 +75,8 @@ private:
 
     void begin(slot& free, piece next) {
         if (free.block == nullptr) {
-            free.block = static_cast<std::byte*>(
-                access::state(plan_->home)->pinned.allocate(staging_pool::block_bytes, site_));
+            free.block = static_cast<std::byte*>(pinned_store::of(*access::state(plan_->home))
+                                                     .allocate(staging_pool::block_bytes, site_));
         }
         if (plan_->uploading) (*host_)(free.block, next);
         CUdeviceptr from = device_address(plan_->on_device + next.offset);
@@ -117,10 +117,10 @@ inline task<> staged_copy(const transfer_plan& plan, const host_half& host) {
         staging_lane{plan, host}.run(dealer, stop);
     };
     // Fewer lanes, if the pinned cache's limit leaves no room for them all.
-    const memory_stats pinned = access::state(plan.home)->pinned.stats();
+    const memory_stats pinned = pinned_store::of(*access::state(plan.home)).stats();
     const std::size_t room = pinned.limit - std::min(pinned.used, pinned.limit);
     const std::size_t lanes = room / (2 * staging_pool::block_bytes);
     return share_out(plan, work, std::clamp<std::size_t>(lanes, 1, staging_pool::threads));
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 using shared_code = std::shared_ptr<const compiled_code>;
 
@@ -91,4 +91,4 @@ shared_code decode_entry(std::string_view key, std::string_view bytes) {
     return std::make_shared<const compiled_code>(std::move(content));
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

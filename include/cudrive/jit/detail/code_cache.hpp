@@ -18,7 +18,7 @@
 #include <string>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 struct cache_product {
     shared_code content;
@@ -133,4 +133,4 @@ private:
     std::string folder_ = default_cache_folder();
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

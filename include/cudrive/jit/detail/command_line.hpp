@@ -15,7 +15,7 @@
 #include <system_error>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// NVRTC's options for one compile, and what they mean for the search for headers.
 template <class Deferred = void>
@@ -156,4 +156,4 @@ private:
     bool language_chosen_ = false;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -17,7 +17,7 @@
 #include <string>
 #include <string_view>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Where the environment puts the cache; empty if nowhere, as in a set-uid program.
 inline std::string default_cache_folder() {
@@ -153,4 +153,4 @@ private:
     os::private_folder entries_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -1,15 +1,15 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/driver_error.hpp>
-#include <cudrive/completion/guards.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/immovable.hpp>
+#include <cudrive/driver/address.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/calls.hpp>
+#include <cudrive/driver/driver_error.hpp>
+#include <cudrive/driver/guards.hpp>
 #include <cudrive/gpu/arch.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/detail/address.hpp>
 #include <cudrive/gpu/device.hpp>
 #include <cudrive/jit/compile_error.hpp>
 #include <cudrive/jit/detail/tool_call.hpp>
@@ -28,7 +28,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// The driver's form of one of nvJitLink's flags, if it has one.
 template <class = void>
@@ -95,13 +95,13 @@ public:
         for (std::size_t i = 0; i < inputs.size(); ++i) {
             const link_source& source = access::state(inputs[i]);
             // The driver only reads the code, though it does not say so with const.
-            check(cu::LinkAddData, attempt(cu::LinkAddData, state_, type_of(source.kind),
-                                           const_cast<char*>(source.code.data()), source.size(),
-                                           source.name_at(i).c_str(), 0, nullptr, nullptr));
+            check(cu::LinkAddData, try_call(cu::LinkAddData, state_, type_of(source.kind),
+                                            const_cast<char*>(source.code.data()), source.size(),
+                                            source.name_at(i).c_str(), 0, nullptr, nullptr));
         }
         void* cubin = nullptr;
         std::size_t size = 0;
-        check(cu::LinkComplete, attempt(cu::LinkComplete, state_, &cubin, &size));
+        check(cu::LinkComplete, try_call(cu::LinkComplete, state_, &cubin, &size));
         if (errors_.find("error") != std::string::npos)
             check(cu::LinkComplete, CUDA_ERROR_INVALID_SOURCE);
         return access::make<jit::image>(std::string{static_cast<const char*>(cubin), size}, log(),
@@ -156,4 +156,4 @@ private:
     CUlinkState state_ = nullptr;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// A directive that gives the lines after it another file name in messages.
 inline std::string line_directive(std::string_view name) {
@@ -42,4 +42,4 @@ inline std::string readable_name(std::string_view name) {
     return alias;
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

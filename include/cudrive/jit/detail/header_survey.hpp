@@ -27,7 +27,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 inline std::string working_folder() {
     const os::path_text path = os::real_path(".");
@@ -283,4 +283,4 @@ private:
     std::string stamps_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

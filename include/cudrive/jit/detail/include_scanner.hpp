@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// A header that a text names.
 struct header_mention {
@@ -178,4 +178,4 @@ private:
     scanned_text found_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

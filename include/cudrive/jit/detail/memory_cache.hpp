@@ -7,7 +7,7 @@
 #include <map>
 #include <string>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// The most recently used entries. Its owner does the locking.
 template <class = void>
@@ -58,4 +58,4 @@ private:
     std::size_t bytes_ = 0;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -21,7 +21,7 @@
 #include <vector>
 
 #if CUDRIVE_HAS_NVJITLINK
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// One run of nvJitLink.
 template <class = void>
@@ -80,7 +80,7 @@ private:
 
     template <class Function, class... Args>
     void step(const Function& function, Args... args) const {
-        if (const int result = tool_.attempt(function, args...); result != 0) {
+        if (const int result = tool_.try_call(function, args...); result != 0) {
             tool_.reject(function, result, log());
         }
     }
@@ -100,5 +100,5 @@ private:
     nvJitLinkHandle handle_ = nullptr;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail
 #endif

@@ -19,7 +19,7 @@
 #include <system_error>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 struct nvrtc_input {
     jit::header source{};
@@ -59,8 +59,8 @@ private:
         const std::vector<const char*> arguments = tool_->pointers(flags);
         stop_ = how.stop;
         watch_for_stop();
-        const int result = tool_->attempt(api::nvrtcCompileProgram, handle_,
-                                          static_cast<int>(arguments.size()), arguments.data());
+        const int result = tool_->try_call(api::nvrtcCompileProgram, handle_,
+                                           static_cast<int>(arguments.size()), arguments.data());
         if (stop_.stop_requested()) throw cancelled{tool_->where};
 
         compiled_code made;
@@ -107,4 +107,4 @@ private:
     std::stop_token stop_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// SHA-256, as FIPS 180-4 defines it.
 class sha256 {
@@ -105,4 +105,4 @@ inline std::string to_hex(std::string_view bytes) {
     return text;
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -15,7 +15,7 @@
 #include <system_error>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 inline std::string_view as_text(std::span<const std::byte> bytes) noexcept {
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
@@ -59,7 +59,7 @@ struct tool_call {
     /// Calls a function whose failure is no fault of the user's code.
     template <class Function, class... Args>
     void call(const Function& function, Args... args) const {
-        if (const int result = attempt(function, args...); result != 0) {
+        if (const int result = try_call(function, args...); result != 0) {
             const std::error_code code{result, *category};
             throw error{code, concat(doing, ": ", function.name(), " returned ", code.message()),
                         where, function.name()};
@@ -68,7 +68,7 @@ struct tool_call {
 
     /// Throws only if the function cannot be bound.
     template <class Function, class... Args>
-    [[nodiscard]] int attempt(const Function& function, Args... args) const {
+    [[nodiscard]] int try_call(const Function& function, Args... args) const {
         require(function);
         return static_cast<int>(function(args...));
     }
@@ -112,4 +112,4 @@ struct tool_call {
     }
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -19,7 +19,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Zeros if there is no such file.
 inline os::file_id id_of(const std::string& path) noexcept {
@@ -102,4 +102,4 @@ private:
     }
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

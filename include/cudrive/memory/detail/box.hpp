@@ -1,8 +1,8 @@
 /// The arithmetic of boxes in pitched memory and in arrays.
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
 #include <cudrive/core/error.hpp>
+#include <cudrive/driver/call_site.hpp>
 #include <cudrive/memory/extent.hpp>
 
 #include <cuda.h>
@@ -13,7 +13,7 @@
 #include <string>
 #include <system_error>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// What these sums and products stop at, so that one test at the end finds any overflow.
 inline constexpr std::size_t saturated = std::numeric_limits<std::size_t>::max();
@@ -82,4 +82,4 @@ struct box_place {
     offset3d origin{};
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

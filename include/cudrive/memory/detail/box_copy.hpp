@@ -1,9 +1,9 @@
 /// Turns two places and a size into the driver's description of a copy.
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/gpu/detail/address.hpp>
+#include <cudrive/driver/address.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/gpu/device_attributes.hpp>
 #include <cudrive/memory/detail/box.hpp>
 #include <cudrive/memory/extent.hpp>
 
@@ -14,11 +14,7 @@
 #include <limits>
 #include <system_error>
 
-namespace cudrive::inline v1::detail {
-
-namespace cu {
-CUDRIVE_DETAIL_CALL(Memcpy3DAsync, "_v2")
-}  // namespace cu
+namespace cudrive::inline v2::detail {
 
 /// Whether two boxes of one size share an element. Boxes that lie side by side do not.
 inline bool boxes_overlap(const box_place& a, const box_place& b, const extent3d& size,
@@ -98,4 +94,4 @@ inline CUDA_MEMCPY3D describe_box_copy(const box_place& from, const box_place& t
             .Depth = size.depth};
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

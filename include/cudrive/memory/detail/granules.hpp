@@ -1,12 +1,10 @@
 /// The unit in which virtual memory is reserved, created and mapped.
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/guards.hpp>
-#include <cudrive/gpu/detail/feature.hpp>
-#include <cudrive/gpu/detail/pool_access.hpp>
-#include <cudrive/gpu/detail/states.hpp>
+#include <cudrive/core/error.hpp>
+#include <cudrive/driver/feature.hpp>
+#include <cudrive/driver/operation.hpp>
+#include <cudrive/memory/detail/pool_access.hpp>
 
 #include <cuda.h>
 
@@ -16,21 +14,17 @@
 #include <string_view>
 #include <system_error>
 
-namespace cudrive::inline v1::detail {
-
-namespace cu {
-CUDRIVE_DETAIL_CALL(MemGetAllocationGranularity, "")
-}  // namespace cu
+namespace cudrive::inline v2::detail {
 
 inline constexpr feature virtual_memory{"virtual memory management",
                                         CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED};
 
 /// Some calls for a device's virtual memory, in its context and with no harm to a capture.
-class [[nodiscard]] virtual_operation : public call_site {
+class [[nodiscard]] virtual_operation : public operation {
 public:
     virtual_operation(const context_state& home, std::string_view action,
                       std::source_location from = std::source_location::current())
-        : call_site{home.begin(action, from)}, home_{home.device}, current_{home.handle(), *this} {}
+        : operation{home, action, from}, home_{home.device} {}
 
     /// What describes the device's own memory.
     [[nodiscard]] CUmemAllocationProp properties() const noexcept {
@@ -59,8 +53,6 @@ public:
 
 private:
     device_state* home_;
-    context_guard current_;
-    relaxed_capture relaxed_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -1,14 +1,13 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/release_queue.hpp>
 #include <cudrive/core/error_handler.hpp>
-#include <cudrive/gpu/detail/pool_access.hpp>
-#include <cudrive/gpu/detail/shared_handle.hpp>
-#include <cudrive/gpu/detail/states.hpp>
+#include <cudrive/core/scope_guard.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/detail/stream_uses.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
 #include <cudrive/memory/detail/granules.hpp>
+#include <cudrive/memory/detail/pool_access.hpp>
 #include <cudrive/memory/detail/reservation.hpp>
 #include <cudrive/memory/detail/slow_release.hpp>
 #include <cudrive/memory/physical_memory.hpp>
@@ -22,13 +21,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
-
-namespace cu {
-CUDRIVE_DETAIL_CALL(MemMap, "")
-CUDRIVE_DETAIL_CALL(MemSetAccess, "")
-CUDRIVE_DETAIL_CALL(MemUnmap, "")
-}  // namespace cu
+namespace cudrive::inline v2::detail {
 
 /// Pieces of physical memory, mapped end to end and unmapped together.
 class mapping final : public release_job {
@@ -36,7 +29,7 @@ public:
     struct retire {
         void operator()(mapping* dropped) const noexcept {
             device_state& device = *dropped->context().device;
-            if (device.life->intact()) {
+            if (device.status->intact()) {
                 for (const piece& each : dropped->pieces_) dropped->range_->abandon(each.offset);
             }
             release_slowly(device, dropped->uses, owned_job{dropped});
@@ -51,10 +44,9 @@ public:
           offset_{offset},
           access_{{location_of(context().device->handle), CU_MEM_ACCESS_FLAGS_PROT_READWRITE}} {
         if (offset % range->granule != 0) {
-            context()
-                .begin("mapping memory", where)
-                .refuse(std::errc::invalid_argument, "the offset ", offset,
-                        " is not a multiple of the granularity, ", range->granule);
+            operation{context(), "mapping memory", where}.refuse(
+                std::errc::invalid_argument, "the offset ", offset,
+                " is not a multiple of the granularity, ", range->granule);
         }
     }
 
@@ -64,43 +56,40 @@ public:
 
     /// Its cost does not depend on what is mapped already, and a failure changes nothing.
     void append(const physical_memory& memory, std::source_location where) {
-        const virtual_operation operation{context(), "mapping memory", where};
+        const virtual_operation op{context(), "mapping memory", where};
         const piece added{offset_ + bytes_, memory.size_bytes()};
         const CUdeviceptr address = range_->start + added.offset;
-        range_->claim(added.offset, added.bytes, operation);
+        range_->claim(added.offset, added.bytes, op);
         bool mapped = false;
-        try {
-            operation.call(cu::MemMap, address, added.bytes, 0, memory.native(), 0);
-            mapped = true;
-            if (!access_.empty()) {
-                operation.call(cu::MemSetAccess, address, added.bytes, access_.data(),
-                               access_.size());
-            }
-            pieces_.push_back(added);
-        } catch (...) {
+        const scope_fail undo{[&] {
             if (!mapped || cu::MemUnmap(address, added.bytes) == CUDA_SUCCESS) {
                 range_->vacate(added.offset);
             }
-            throw;
+        }};
+        op.call(cu::MemMap, address, added.bytes, 0, memory.native(), 0);
+        mapped = true;
+        if (!access_.empty()) {
+            op.call(cu::MemSetAccess, address, added.bytes, access_.data(), access_.size());
         }
+        pieces_.push_back(added);
         bytes_ += added.bytes;
     }
 
     void set_access(CUdevice device, CUmemAccess_flags flags, std::source_location where) {
-        const virtual_operation operation{context(), "setting access to mapped memory", where};
+        const virtual_operation op{context(), "setting access to mapped memory", where};
         const CUmemAccessDesc changed{location_of(device), flags};
         std::vector<CUmemAccessDesc> rules = access_;
         std::erase_if(rules, [&](const auto& each) { return each.location.id == device; });
         if (flags != CU_MEM_ACCESS_FLAGS_PROT_NONE) rules.push_back(changed);
-        if (bytes_ > 0) operation.call(cu::MemSetAccess, start(), bytes_, &changed, 1);
+        if (bytes_ > 0) op.call(cu::MemSetAccess, start(), bytes_, &changed, 1);
         access_ = std::move(rules);
     }
 
     void release() override {
-        const virtual_operation operation{context(), "unmapping memory"};
+        const virtual_operation op{context(), "unmapping memory"};
         for (const piece& each : pieces_) {
             reporting_errors([&] {
-                operation.call(cu::MemUnmap, range_->start + each.offset, each.bytes);
+                op.call(cu::MemUnmap, range_->start + each.offset, each.bytes);
                 range_->vacate(each.offset);
             });
         }
@@ -121,4 +110,4 @@ private:
     std::vector<CUmemAccessDesc> access_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

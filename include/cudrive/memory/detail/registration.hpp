@@ -1,12 +1,9 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/guards.hpp>
-#include <cudrive/completion/release_queue.hpp>
-#include <cudrive/gpu/detail/feature.hpp>
-#include <cudrive/gpu/detail/states.hpp>
+#include <cudrive/driver/feature.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/detail/stream_uses.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
 #include <cudrive/memory/detail/slow_release.hpp>
 
 #include <cuda.h>
@@ -18,12 +15,7 @@
 #include <span>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
-
-namespace cu {
-CUDRIVE_DETAIL_CALL(MemHostRegister, "_v2")
-CUDRIVE_DETAIL_CALL(MemHostUnregister, "")
-}  // namespace cu
+namespace cudrive::inline v2::detail {
 
 inline constexpr feature registered_host_memory{
     "using registered memory at its host address",
@@ -42,19 +34,18 @@ public:
     registration(context_state& home, std::span<const std::byte> memory, bool read_only,
                  std::shared_ptr<void> owner, std::source_location where)
         : context_{&home}, start_{const_cast<std::byte*>(memory.data())} {
-        const call_site site = home.begin("registering host memory", where);
-        const unsigned flags = flags_for(read_only, site);
+        const operation op{home, "registering host memory", where};
+        const unsigned flags = flags_for(read_only, op);
         auto share = std::make_unique<owner_share>();
         share->owner = std::move(owner);
-        const context_guard current{home.root(), site};
-        const relaxed_capture relaxed;
-        CUresult result = attempt(cu::MemHostRegister, start_, memory.size(), flags);
+        CUresult result = try_call(cu::MemHostRegister, start_, memory.size(), flags);
         if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
-            home.device->drain(where);  // a dropped registration may have yet to end
-            result = attempt(cu::MemHostRegister, start_, memory.size(), flags);
+            release_queues::of(*home.device)
+                .drain(where);  // a dropped registration may have yet to end
+            result = try_call(cu::MemHostRegister, start_, memory.size(), flags);
         }
         if (result != CUDA_SUCCESS) {
-            site.fail(cu::MemHostRegister, result, " (", memory.size(), " bytes)");
+            op.fail(cu::MemHostRegister, result, " (", memory.size(), " bytes)");
         }
         share_ = share.release();
     }
@@ -100,4 +91,4 @@ private:
     owner_share* share_ = nullptr;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

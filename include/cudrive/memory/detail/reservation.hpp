@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
-#include <cudrive/completion/release_queue.hpp>
-#include <cudrive/gpu/detail/states.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/context_state.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
 #include <cudrive/memory/detail/granules.hpp>
 
 #include <cuda.h>
@@ -18,30 +17,25 @@
 #include <system_error>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
-
-namespace cu {
-CUDRIVE_DETAIL_CALL(MemAddressFree, "")
-CUDRIVE_DETAIL_CALL(MemAddressReserve, "")
-}  // namespace cu
+namespace cudrive::inline v2::detail {
 
 /// Reserved addresses, and which of them are taken. Any thread may use it.
 class reservation final : public release_job {
 public:
     reservation(context_state& home, std::size_t wanted, std::source_location where)
         : context{&home} {
-        const virtual_operation operation{home, "reserving addresses", where};
-        granule = operation.granularity();
-        bytes = operation.whole_granules(wanted, granule);
-        const CUresult result = attempt(cu::MemAddressReserve, &start, bytes, granule, 0, 0);
+        const virtual_operation op{home, "reserving addresses", where};
+        granule = op.granularity();
+        bytes = op.whole_granules(wanted, granule);
+        const CUresult result = try_call(cu::MemAddressReserve, &start, bytes, granule, 0, 0);
         if (result != CUDA_SUCCESS) {
-            operation.fail(cu::MemAddressReserve, result, " (", bytes, " bytes)");
+            op.fail(cu::MemAddressReserve, result, " (", bytes, " bytes)");
         }
     }
 
     void dispose(owned_job self) noexcept {
         if (!claims_.empty()) return;  // what could not be unmapped keeps its addresses
-        context->device->slow_releases.defer(std::move(self));
+        release_queues::of(*context->device).slow_releases.defer(std::move(self));
     }
 
     void release() override {
@@ -56,7 +50,7 @@ public:
         }
         holder found = try_claim(offset, size);
         if (found == holder::dropped) {
-            context->device->drain(site.where);
+            release_queues::of(*context->device).drain(site.where);
             found = try_claim(offset, size);
         }
         if (found == holder::dropped) {
@@ -110,4 +104,4 @@ private:
     std::map<std::size_t, claimed> claims_;  // by offset
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -1,14 +1,14 @@
 #pragma once
 
-#include <cudrive/completion/release_queue.hpp>
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/core/last_resort.hpp>
-#include <cudrive/gpu/detail/states.hpp>
+#include <cudrive/driver/device_state.hpp>
 #include <cudrive/gpu/detail/stream_uses.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
 
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Runs `job`, whose calls may wait for running kernels, after the work that is now in the streams
 /// of `uses`.
@@ -25,10 +25,11 @@ inline void release_slowly(device_state& device, stream_uses& uses, owned_job jo
         owned_job next;
     };
 
-    if (!device.life->intact()) return;
+    if (!device.status->intact()) return;
     reporting_errors([&] {
-        device.releases.submit(make_job<relay>(device.slow_releases, uses, std::move(job)));
+        release_queues::of(device).releases.submit(
+            make_job<relay>(release_queues::of(device).slow_releases, uses, std::move(job)));
     });
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

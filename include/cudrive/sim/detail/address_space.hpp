@@ -15,7 +15,7 @@
 #include <new>
 #include <utility>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 inline std::byte* pointer_to(CUdeviceptr address) noexcept {
     return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
@@ -233,4 +233,4 @@ private:
     std::size_t quarantined_ = 0;
 };
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

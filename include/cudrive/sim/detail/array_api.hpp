@@ -18,7 +18,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 /// A plain array, a mipmapped one, or a level of that.
 struct texel_store : other_object {
@@ -217,4 +217,4 @@ inline void export_arrays(export_table& table) {
                  int) { encode_tensor_map(c, map, first); });
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 /// Gives a line to the log's listeners, on this thread and with no lock held.
 inline void write_log(int level, std::string text) {
@@ -166,4 +166,4 @@ private:
     std::unique_lock<std::mutex> lock_{m.mutex};
 };
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

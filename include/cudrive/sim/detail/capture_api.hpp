@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 inline CUstreamCaptureStatus capture_status(const stream& line) noexcept {
     if (!line.capturing) return CU_STREAM_CAPTURE_STATUS_NONE;
@@ -116,4 +116,4 @@ inline void export_captures(export_table& table) {
               });
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -14,7 +14,7 @@
 #include <cstdio>
 #include <memory>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 inline constexpr int max_texture_size = 1 << 16;
 inline constexpr int highest_priority = -5;
@@ -222,4 +222,4 @@ inline void export_callbacks(export_table& table) {
               {.version = 12090, .init = false});
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -21,7 +21,7 @@
 
 #include <cuda.h>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 /// The results that the simulator itself gives. It has no name for others.
 inline const char* result_name(CUresult result) noexcept {
@@ -128,4 +128,4 @@ private:
     }
 };
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

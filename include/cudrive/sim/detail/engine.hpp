@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 inline void raise_fault(machine& m, context& failed, CUresult code,
                         std::string_view cause = {}) noexcept {
@@ -123,4 +123,4 @@ inline void close(stream& line) noexcept {
     line.wake.notify_one();
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -15,7 +15,7 @@
 #include <type_traits>
 #include <vector>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 /// "cuMemAlloc" for "cuMemAlloc_v2".
 constexpr std::string_view plain_name(std::string_view name) noexcept {
@@ -144,4 +144,4 @@ private:
     std::map<std::string_view, entry> entries_;
 };
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -21,7 +21,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 inline constexpr auto conditional_kind = static_cast<CUgraphNodeType>(13);
 enum control : std::uint8_t { control_if, control_while, control_switch };
@@ -251,4 +251,4 @@ inline void export_graphs(export_table& table) {
               });
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

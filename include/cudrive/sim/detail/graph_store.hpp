@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <memory>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 inline constexpr unsigned place_bits = 24;
 
@@ -84,4 +84,4 @@ inline bool is_unique(const graph& root) {
     return found;
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -14,7 +14,7 @@
 #include <cstdint>
 #include <memory>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 /// A `CUdevResource`, which the oldest headers lack.
 struct sm_resource {
@@ -110,4 +110,4 @@ inline void export_limits(export_table& table) {
     });
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -9,7 +9,7 @@
 #define CUDRIVE_DETAIL_SIM_LINKAGE inline
 #endif
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 /// Call it once, before the loader sees the driver.
 CUDRIVE_DETAIL_SIM_LINKAGE void set_driver_version(int version);
@@ -20,4 +20,4 @@ CUDRIVE_DETAIL_SIM_LINKAGE void* find_export(const char* name) noexcept;
 /// Whether there is a function of this name, without any suffix.
 CUDRIVE_DETAIL_SIM_LINKAGE bool has_function(std::string_view name);
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

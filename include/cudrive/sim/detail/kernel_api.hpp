@@ -21,7 +21,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 inline bool looks_like_code(std::string_view start) noexcept {
     return start.starts_with("\177ELF") || start.starts_with("\x50\xED\x55\xBA") ||
@@ -197,4 +197,4 @@ inline void export_kernels(export_table& table) {
     });
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

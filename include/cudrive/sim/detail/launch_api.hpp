@@ -15,7 +15,7 @@
 #include <cstddef>
 #include <span>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 /// What fits of one kernel in one context. Only threads and shared memory count.
 class capacity {
@@ -159,4 +159,4 @@ inline void export_occupancy(export_table& table) {
               });
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

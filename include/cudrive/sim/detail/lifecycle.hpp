@@ -17,7 +17,7 @@
 #include <system_error>
 #include <utility>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 inline sim::resources count_resources(const world& w) {
     return {.contexts = w.contexts.objects.size(),
@@ -82,4 +82,4 @@ class halt_at_exit final : public hook {
     }
 };
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -20,7 +20,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 /// What the driver keeps for each thread. It has no destructor, so it outlasts a thread's objects.
 struct thread_state {
@@ -114,4 +114,4 @@ struct machine : world {
     std::uint64_t last_id = 16;  // clear of the default streams' handles
 };
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -18,7 +18,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 inline void require_room(std::size_t size, std::size_t used, std::size_t capacity) {
     require(size > 0, CUDA_ERROR_INVALID_VALUE, "The size is 0");
@@ -217,4 +217,4 @@ inline void export_transfers(export_table& table) {
                                      CUstream on) { fill(c, to, value, count, on); });
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -21,7 +21,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 /// Thrown inside the simulator to fail the current call, and to say why in the log.
 struct refusal {
@@ -266,4 +266,4 @@ public:
     std::map<std::uintptr_t, std::shared_ptr<Object>> objects;
 };
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -13,7 +13,7 @@
 #include <cstddef>
 #include <memory>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 inline void export_registration(export_table& table) {
     table.add("cuMemHostRegister_v2", [](call& c, void* pointer, std::size_t size, unsigned) {
@@ -114,4 +114,4 @@ inline void export_placement(export_table& table) {
               {.version = 12080});
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -13,7 +13,7 @@
 #include <memory>
 #include <span>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 inline cuuint64_t& writable_attribute(pool& of, CUmemPool_attribute which) {
     if (which == CU_MEMPOOL_ATTR_USED_MEM_HIGH) return of.peak_used;
@@ -89,4 +89,4 @@ inline void export_user_pools(export_table& table) {
               });
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

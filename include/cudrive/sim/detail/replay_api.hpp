@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 struct executable final : other_object {
     graph plan;  ///< a copy, whose ids are those of the graph that it was made from
@@ -189,4 +189,4 @@ inline void export_replays(export_table& table) {
               });
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -16,7 +16,7 @@
 #include <cstdint>
 #include <memory>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 inline std::shared_ptr<block> managed_block(call& c, CUdeviceptr address, std::size_t size,
                                             CUdevice place) {
@@ -139,4 +139,4 @@ inline void export_sharing(export_table& table) {
     export_shared_events(table);
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -13,7 +13,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 template <class Visit>
 void for_each_index(const sim::index3d& shape, const Visit& visit) {
@@ -76,4 +76,4 @@ std::shared_ptr<const stand_in> make_stand_in(
     return made;
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

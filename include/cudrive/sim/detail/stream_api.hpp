@@ -17,7 +17,7 @@
 #include <memory>
 #include <utility>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 inline void create_stream(call& c, CUstream* handle, unsigned flags, int priority) {
     CUstream& result = out(handle);
@@ -179,4 +179,4 @@ inline void export_events(export_table& table) {
     table.add("cuEventElapsedTime_v2", elapsed, {.version = 12080});
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

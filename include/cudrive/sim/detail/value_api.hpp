@@ -15,7 +15,7 @@
 #include <mutex>
 #include <type_traits>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 /// Queues `action`, which is given the word at `address`.
 template <class Word, class Action>
@@ -82,4 +82,4 @@ inline void export_stream_values(export_table& table) {
               });
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -17,7 +17,7 @@
 #include <span>
 #include <vector>
 
-namespace cudrive::inline v1::detail::simulated {
+namespace cudrive::inline v2::detail::simulated {
 
 struct physical : other_object {
     int device = 0;
@@ -135,4 +135,4 @@ inline void export_virtual_memory(export_table& table) {
     });
 }
 
-}  // namespace cudrive::inline v1::detail::simulated
+}  // namespace cudrive::inline v2::detail::simulated

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/driver_error.hpp>
 #include <cudrive/core/error.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/driver_error.hpp>
 #include <cudrive/gpu/context.hpp>
 #include <cudrive/texture/array_shape.hpp>
 #include <cudrive/texture/detail/array_rules.hpp>
@@ -10,7 +10,7 @@
 
 #include <cuda.h>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// What plain and mipmapped arrays have in common.
 class array_base : public opaque_object {
@@ -51,4 +51,4 @@ private:
     array_options options_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -1,8 +1,7 @@
 /// Which arrays can exist, and how the driver is told of one.
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/calls.hpp>
+#include <cudrive/driver/call_site.hpp>
 #include <cudrive/memory/detail/box.hpp>
 #include <cudrive/memory/extent.hpp>
 #include <cudrive/texture/array_shape.hpp>
@@ -14,12 +13,11 @@
 #include <bit>
 #include <cstddef>
 #include <limits>
-#include <optional>
 #include <string_view>
 #include <system_error>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// The box that copies see. Layers and faces are its slices.
 constexpr extent3d extent_of(const array_shape& shape) noexcept {
@@ -90,7 +88,7 @@ inline void check_limits(const std::vector<size_limit>& limits, CUdevice device,
                          const call_site& site) {
     for (const auto& [name, size, attribute] : limits) {
         int most = 0;
-        if (attempt(cu::DeviceGetAttribute, &most, attribute, device) != CUDA_SUCCESS) continue;
+        if (try_call(cu::DeviceGetAttribute, &most, attribute, device) != CUDA_SUCCESS) continue;
         if (size > static_cast<std::size_t>(most)) {
             site.refuse(std::errc::value_too_large, "its ", name, " is ", size,
                         ", and the device's limit for one of its kind is ", most);
@@ -145,4 +143,4 @@ inline std::vector<size_limit> limits_of(const array_shape& shape, array_options
 #undef CUDRIVE_DETAIL_TEXTURE
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -1,15 +1,16 @@
 #pragma once
 
+#include <cudrive/core/version.hpp>
+
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 // CUDA's 16-bit floats, which can be recognised without their large headers.
 struct __half;
 struct __nv_bfloat16;
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 enum class number_kind : std::uint8_t { none, unsigned_integer, signed_integer, ieee, bfloat };
 
@@ -36,4 +37,4 @@ constexpr number number_of() noexcept {
     return {std::same_as<T, __nv_bfloat16> ? bfloat : none, sizeof(T)};
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

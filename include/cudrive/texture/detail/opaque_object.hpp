@@ -1,15 +1,12 @@
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
-#include <cudrive/completion/guards.hpp>
-#include <cudrive/completion/release_queue.hpp>
 #include <cudrive/core/access.hpp>
+#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/detail/shared_handle.hpp>
-#include <cudrive/gpu/detail/states.hpp>
 #include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/gpu/stream.hpp>
-#include <cudrive/loader/entry_point.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
 
 #include <cuda.h>
 
@@ -19,7 +16,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 struct opaque_state final : release_after_uses {
     opaque_state(context_state& home, shared_handle<opaque_state> kept) noexcept
@@ -29,7 +26,7 @@ struct opaque_state final : release_after_uses {
         if (!destroy) return;
         follow(uses);
         // Destroying may wait for every running kernel, as freeing memory does.
-        context->device->slow_releases.defer(std::move(self));
+        release_queues::of(*context->device).slow_releases.defer(std::move(self));
     }
 
     void release() override {
@@ -67,8 +64,8 @@ protected:
         : state_{std::in_place, *access::state(home),
                  parent != nullptr ? parent->state_ : shared_handle<opaque_state>{}} {}
 
-    [[nodiscard]] call_site begin(std::string_view doing, std::source_location where) const {
-        return state_->context->begin(doing, where);
+    operation begin(std::string_view doing, std::source_location where) const {
+        return operation::inside(*state_->context, doing, where);
     }
 
     /// Makes the handle, and arranges its destruction.
@@ -76,8 +73,6 @@ protected:
     Handle create(const call_site& site, const api::entry_point<CUresult(Handle*, Params...)>& make,
                   const api::entry_point<CUresult(Handle)>& destroy,
                   std::type_identity_t<Params>... args) {
-        const context_guard current{state_->context->handle(), site};
-        const relaxed_capture relaxed;
         Handle made{};
         site.call(make, &made, args...);
         state_->destroy = [&destroy, made](const call_site& later) { later.call(destroy, made); };
@@ -92,4 +87,4 @@ private:
     shared_handle<opaque_state> state_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -1,7 +1,8 @@
 /// Which texture options go together, and how the driver is told of them.
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/memory/fill.hpp>
 #include <cudrive/texture/detail/number.hpp>
 #include <cudrive/texture/texel.hpp>
 #include <cudrive/texture/texture_options.hpp>
@@ -16,7 +17,7 @@
 #include <string>
 #include <system_error>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 static_assert(int{CU_TR_ADDRESS_MODE_WRAP} == static_cast<int>(address_mode::wrap) &&
               int{CU_TR_ADDRESS_MODE_CLAMP} == static_cast<int>(address_mode::clamp) &&
@@ -118,4 +119,4 @@ inline CUDA_TEXTURE_DESC describe_sampling(const texture_options& options, CUres
     return made;
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

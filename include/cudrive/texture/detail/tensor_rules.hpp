@@ -1,9 +1,9 @@
 /// The rules of the bulk copy engine. The driver would say only "invalid value".
 #pragma once
 
-#include <cudrive/completion/call_site.hpp>
+#include <cudrive/driver/address.hpp>
+#include <cudrive/driver/call_site.hpp>
 #include <cudrive/gpu/arch.hpp>
-#include <cudrive/gpu/detail/address.hpp>
 #include <cudrive/memory/detail/box.hpp>
 #include <cudrive/texture/detail/number.hpp>
 #include <cudrive/texture/detail/tensor_types.hpp>
@@ -20,7 +20,7 @@
 #include <type_traits>
 #include <vector>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// The memory under a tensor.
 struct tensor_memory {
@@ -210,4 +210,4 @@ private:
     call_site site_;
 };
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <optional>
 
-namespace cudrive::inline v1::detail {
+namespace cudrive::inline v2::detail {
 
 /// Signed types that the engine lacks go as unsigned ones, which copy alike.
 constexpr std::optional<tensor_type> tensor_type_of(number element) noexcept {
@@ -43,4 +43,4 @@ constexpr std::size_t bits_of(tensor_type type) noexcept {
     }
 }
 
-}  // namespace cudrive::inline v1::detail
+}  // namespace cudrive::inline v2::detail

@@ -17,7 +17,7 @@
 #include <string_view>
 #include <utility>
 
-namespace cudrive::inline v1::detail::os {
+namespace cudrive::inline v2::detail::os {
 
 inline file_status status_from(const struct stat& found) noexcept {
     file_kind kind = file_kind::other;
@@ -149,4 +149,4 @@ private:
     int number_ = -1;
 };
 
-}  // namespace cudrive::inline v1::detail::os
+}  // namespace cudrive::inline v2::detail::os

@@ -7,7 +7,7 @@
 
 #include <cstdlib>
 
-namespace cudrive::inline v1::detail::os {
+namespace cudrive::inline v2::detail::os {
 
 /// Opens a path, or leaves a bare name to the system's loader. Null if that fails.
 inline void* open_library(const char* file) noexcept {
@@ -58,4 +58,4 @@ void for_each_on_library_path(Visit visit) noexcept {
     }
 }
 
-}  // namespace cudrive::inline v1::detail::os
+}  // namespace cudrive::inline v2::detail::os

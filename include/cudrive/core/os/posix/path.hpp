@@ -3,20 +3,16 @@
 #include <cudrive/core/os/types.hpp>
 
 #include <dirent.h>
-#include <fcntl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
 #include <climits>
-#include <cstddef>
 #include <cstdlib>
-#include <cstring>
 #include <string_view>
 #include <system_error>
 
-namespace cudrive::inline v1::detail::os {
+namespace cudrive::inline v2::detail::os {
 
 /// Why this thread's latest call to the system failed.
 inline std::error_code last_error() noexcept {
@@ -47,19 +43,11 @@ inline path_text legacy_path(const char* path) noexcept {
 /// Calls `visit` with each name in a folder, the dots too.
 template <class Visit>
 void for_each_name_in(const char* folder, Visit visit) noexcept {
-    // Not opendir, which takes memory from the heap.
-    const int descriptor = ::open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (descriptor < 0) return;
-    alignas(dirent64) std::array<char, 2048> records{};
-    long size = 0;
-    while ((size = ::syscall(SYS_getdents64, descriptor, records.data(), records.size())) > 0) {
-        unsigned short length = 0;
-        for (const char* at = records.data(); at < records.data() + size; at += length) {
-            std::memcpy(&length, at + offsetof(dirent64, d_reclen), sizeof length);
-            visit(std::string_view{at + offsetof(dirent64, d_name)});
-        }
-    }
-    ::close(descriptor);
+    DIR* list = ::opendir(folder);
+    if (list == nullptr) return;
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream
+    while (const dirent* each = ::readdir(list)) visit(std::string_view{each->d_name});
+    ::closedir(list);
 }
 
-}  // namespace cudrive::inline v1::detail::os
+}  // namespace cudrive::inline v2::detail::os

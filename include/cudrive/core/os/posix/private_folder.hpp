@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail::os {
+namespace cudrive::inline v2::detail::os {
 
 /// Makes a folder that is the user's alone, if its parent exists and it does not.
 inline void make_private_folder(const std::string& path) noexcept {
@@ -98,4 +98,4 @@ private:
     file self_;
 };
 
-}  // namespace cudrive::inline v1::detail::os
+}  // namespace cudrive::inline v2::detail::os

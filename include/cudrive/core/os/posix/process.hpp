@@ -7,7 +7,7 @@
 
 #include <initializer_list>
 
-namespace cudrive::inline v1::detail::os {
+namespace cudrive::inline v2::detail::os {
 
 /// Begins to watch the process. `in_child` runs in the child of each later fork.
 inline void watch_process(void (*in_child)()) noexcept {
@@ -41,4 +41,4 @@ private:
     sigset_t before_{};
 };
 
-}  // namespace cudrive::inline v1::detail::os
+}  // namespace cudrive::inline v2::detail::os

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstdint>
 
-namespace cudrive::inline v1::detail::os::win32 {
+namespace cudrive::inline v2::detail::os::win32 {
 
 using u32 = std::uint32_t;
 using u64 = std::uint64_t;
@@ -127,4 +127,4 @@ u32 get_security(void* handle, int kind, u32 parts, void** owner, void**, void**
 int get_rule(void* rules, u32 index, access_rule**) noexcept __asm__("GetAce");
 // clang-format on
 
-}  // namespace cudrive::inline v1::detail::os::win32
+}  // namespace cudrive::inline v2::detail::os::win32

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <utility>
 
-namespace cudrive::inline v1::detail::os {
+namespace cudrive::inline v2::detail::os {
 
 constexpr bool may_write(std::uint64_t /*bytes*/) noexcept {
     return true;
@@ -150,4 +150,4 @@ inline std::optional<file_status> status_of(const std::string& path) noexcept {
     return found ? found.status() : std::nullopt;
 }
 
-}  // namespace cudrive::inline v1::detail::os
+}  // namespace cudrive::inline v2::detail::os

@@ -9,7 +9,7 @@
 #include <cstddef>
 #include <string_view>
 
-namespace cudrive::inline v1::detail::os {
+namespace cudrive::inline v2::detail::os {
 
 namespace win32 {
 
@@ -88,4 +88,4 @@ void for_each_on_library_path(Visit visit) noexcept {
     }
 }
 
-}  // namespace cudrive::inline v1::detail::os
+}  // namespace cudrive::inline v2::detail::os

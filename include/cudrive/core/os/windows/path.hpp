@@ -6,7 +6,7 @@
 
 #include <system_error>
 
-namespace cudrive::inline v1::detail::os {
+namespace cudrive::inline v2::detail::os {
 
 inline std::error_code last_error() noexcept {
     using enum std::errc;
@@ -67,4 +67,4 @@ void for_each_name_in(const char* folder, Visit visit) noexcept {
     win32::close_list(list);
 }
 
-}  // namespace cudrive::inline v1::detail::os
+}  // namespace cudrive::inline v2::detail::os

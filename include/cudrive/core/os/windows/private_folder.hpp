@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-namespace cudrive::inline v1::detail::os {
+namespace cudrive::inline v2::detail::os {
 
 namespace win32 {
 
@@ -173,4 +173,4 @@ private:
     file self_;
 };
 
-}  // namespace cudrive::inline v1::detail::os
+}  // namespace cudrive::inline v2::detail::os

@@ -10,7 +10,7 @@
 #error "on Windows, cudrive needs the standard library of g++ 13 or later"
 #endif
 
-namespace cudrive::inline v1::detail::os {
+namespace cudrive::inline v2::detail::os {
 
 namespace win32 {
 
@@ -43,4 +43,4 @@ inline thread_id this_thread() noexcept {
 /// Windows sends no signals to a thread.
 class [[nodiscard]] signals_blocked : immovable {};
 
-}  // namespace cudrive::inline v1::detail::os
+}  // namespace cudrive::inline v2::detail::os

@@ -9,7 +9,7 @@
 #include <cstddef>
 #include <string_view>
 
-namespace cudrive::inline v1::detail::os::win32 {
+namespace cudrive::inline v2::detail::os::win32 {
 
 using wide_text = std::array<char16_t, 4096>;
 
@@ -56,4 +56,4 @@ inline path_text plain_path(wide_text path) noexcept {
     return narrowed(&path[all.starts_with(u"//?/") ? 4 : 0]);
 }
 
-}  // namespace cudrive::inline v1::detail::os::win32
+}  // namespace cudrive::inline v2::detail::os::win32

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <atomic>
+
+namespace cudrive::inline v2::detail {
+
+/// The handle in `slot`, made by `make` on first use. No lock is held while the driver runs:
+/// racing threads each make one, and the losers pass theirs to `discard`.
+template <class Handle, class Make, class Discard>
+Handle publish_once(std::atomic<Handle>& slot, Make make, const Discard& discard) {
+    Handle existing = slot.load(std::memory_order_acquire);
+    if (existing != nullptr) return existing;
+    Handle fresh = make();
+    if (slot.compare_exchange_strong(existing, fresh)) return fresh;
+    discard(fresh);
+    return existing;
+}
+
+}  // namespace cudrive::inline v2::detail

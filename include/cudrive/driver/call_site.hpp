@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cudrive/core/error.hpp>
+#include <cudrive/driver/driver_error.hpp>
+#include <cudrive/driver/explanation.hpp>
+#include <cudrive/loader/entry_point.hpp>
+
+#include <cuda.h>
+
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <type_traits>
+
+namespace cudrive::inline v2::detail {
+
+/// Calls the driver, so that a failure can be explained until this thread's next call.
+template <class... Params>
+CUresult try_call(const api::entry_point<CUresult(Params...)>& function,
+                  std::type_identity_t<Params>... args) noexcept {
+    explanation().clear();
+    return function(args...);
+}
+
+/// What the program was doing, and where: all that turns a failed call into a good error.
+struct call_site {
+    static constexpr int no_device = -1;
+
+    std::string_view doing;  ///< such as "creating a stream"
+    int device = no_device;
+    std::source_location where;
+
+    template <class... Params>
+    void call(const api::entry_point<CUresult(Params...)>& function,
+              std::type_identity_t<Params>... args) const {
+        check(function, try_call(function, args...));
+    }
+
+    /// Calls a query: true for "done", false for "not yet".
+    template <class Handle>
+    [[nodiscard]] bool query(const api::entry_point<CUresult(Handle)>& function,
+                             Handle handle) const {
+        const CUresult result = try_call(function, handle);
+        if (result == CUDA_ERROR_NOT_READY) return false;
+        check(function, result);
+        return true;
+    }
+
+    void check(const api::entry_point_base& function, CUresult result) const {
+        if (result != CUDA_SUCCESS) [[unlikely]] {
+            fail(function, result);
+        }
+    }
+
+    /// Throws for the `try_call` just made. `more` is added to what was being done.
+    template <class... Parts>
+    [[noreturn, gnu::cold, gnu::noinline]] void fail(const api::entry_point_base& function,
+                                                     CUresult result, const Parts&... more) const {
+        const std::string why{explanation().view()};
+        std::string_view name = function.name();
+        name = name.substr(0, name.find('_'));
+        if (!function.available()) {
+            throw error{function.failure(), concat(subject(), ": ", function.why_unavailable()),
+                        where, name};
+        }
+        const std::error_code code = driver_code(result);
+        throw error{code, concat(subject(), more..., ": ", name, " returned ", code.message()),
+                    where, name, why};
+    }
+
+    /// Throws for a call that is turned down before it reaches the driver.
+    template <class... Parts>
+    [[noreturn, gnu::cold, gnu::noinline]] void refuse(std::errc why, const Parts&... parts) const {
+        detail::refuse(why, where, subject(), ": ", parts...);
+    }
+
+    [[nodiscard]] std::string subject() const {
+        return device == no_device ? std::string{doing} : concat(doing, " on device ", device);
+    }
+};
+
+}  // namespace cudrive::inline v2::detail

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cudrive/core/publish.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/device_state.hpp>
+#include <cudrive/driver/driver_status.hpp>
+#include <cudrive/driver/extension.hpp>
+#include <cudrive/driver/guards.hpp>
+#include <cudrive/driver/spares.hpp>
+#include <cudrive/driver/word_pool.hpp>
+
+#include <cuda.h>
+
+#include <atomic>
+
+namespace cudrive::inline v2::detail {
+
+/// What a `context` points to. It is never destroyed.
+class context_state {
+public:
+    context_state(device_state& home, CUcontext native, CUcontext root) noexcept
+        : device{&home},
+          status_{home.status},
+          context_{native},
+          root_{root},
+          ordinal_{home.ordinal} {}
+
+    [[nodiscard]] const driver_status& status() const noexcept { return *status_; }
+    [[nodiscard]] CUcontext handle() const noexcept { return context_; }
+    [[nodiscard]] int ordinal() const noexcept { return ordinal_; }
+
+    /// The context to make current for memory, events and code: this one, unless it is green. Only
+    /// one thread at a time may have a green one current, so its primary context stands in.
+    [[nodiscard]] CUcontext root() const noexcept { return root_; }
+
+    /// Makes this context current if `stream` needs that, as only the default streams do.
+    context_guard enter_for(CUstream stream, const call_site& site) const {
+        return {is_default_stream(stream) ? context_ : nullptr, site};
+    }
+
+    /// A new stream of `root()`, for the caller to destroy.
+    [[nodiscard]] CUstream make_stream(const call_site& site) const {
+        const context_guard current{root_, site};
+        CUstream stream = nullptr;
+        site.call(cu::StreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING, 0);
+        return stream;
+    }
+
+    /// A stream that never has long work on it. Querying it shows whether the context has failed,
+    /// and touches no stream that the program may be capturing.
+    CUstream private_stream(const call_site& site) {
+        return publish_once(private_stream_, [&] { return make_stream(site); }, cu::StreamDestroy);
+    }
+
+    /// An event without timing. It can be given back, and recorded anew, at any time.
+    [[nodiscard]] CUevent take_event(const call_site& site) {
+        if (CUevent spare = events_.take()) return spare;
+        const context_guard current{root_, site};
+        CUevent made = nullptr;
+        site.call(cu::EventCreate, &made, CU_EVENT_DISABLE_TIMING);
+        return made;
+    }
+
+    void give_back(CUevent taken) noexcept { events_.give_back(taken); }
+
+    word_pool& words() noexcept { return words_; }
+
+    /// True until a stream has refused to write a word.
+    [[nodiscard]] bool uses_words() const noexcept { return uses_words_.load(); }
+    void stop_using_words() noexcept { uses_words_.store(false); }
+
+    void retire() noexcept {
+        pinned.retire();
+        words_.retire();
+        events_.retire();
+        if (CUstream stream = private_stream_.load()) cu::StreamDestroy(stream);
+    }
+
+    device_state* device;
+    extension_slot pinned;
+
+private:
+    const driver_status* status_;
+    CUcontext context_;
+    CUcontext root_;
+    int ordinal_;
+    std::atomic<bool> uses_words_{true};
+    std::atomic<CUstream> private_stream_{nullptr};
+    word_pool words_;
+    spares<CUevent, cu::EventDestroy> events_;
+};
+
+}  // namespace cudrive::inline v2::detail

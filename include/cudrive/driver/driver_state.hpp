@@ -1,0 +1,167 @@
+#pragma once
+
+#include <cudrive/core/error_handler.hpp>
+#include <cudrive/core/process.hpp>
+#include <cudrive/core/publish.hpp>
+#include <cudrive/core/scope_guard.hpp>
+#include <cudrive/driver/explanation.hpp>
+#include <cudrive/driver/green_contexts.hpp>
+#include <cudrive/driver/operation.hpp>
+#include <cudrive/driver/per_driver.hpp>
+
+#include <cuda.h>
+
+#include <atomic>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <source_location>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+namespace cudrive::inline v2::detail {
+
+/// The root of the typed layer's state: the devices, and the contexts seen so far.
+class driver_state {
+public:
+    using device_table = std::vector<std::unique_ptr<device_state>>;
+
+    static driver_state& get(const call_site& site) {
+        process::self().require_running(site.where);
+        return per_driver<driver_state>();
+    }
+
+    [[nodiscard]] const driver_status& status() const noexcept { return status_; }
+
+    /// Initialises the driver on first use. A failure is not remembered.
+    const device_table& devices(const call_site& site) {
+        return *publish_once(
+            devices_, [&] { return new device_table(discover(site)); },
+            std::default_delete<device_table>{});
+    }
+
+    context_state& primary_context(device_state& device, std::source_location where) {
+        const auto release = [&](auto /*context*/) { cu::DevicePrimaryCtxRelease(device.handle); };
+        const auto retain = [&] {
+            const operation op{device, "retaining the primary context", where};
+            CUcontext handle = nullptr;
+            op.call(cu::DevicePrimaryCtxRetain, &handle, device.handle);
+            const scope_fail undo{[&] { release(handle); }};
+            return &context(handle, op);
+        };
+        return *publish_once(device.primary, retain, release);
+    }
+
+    /// The state of any context.
+    context_state& context(CUcontext handle, const call_site& site) {
+        status_.require_callable(site);
+        const device_table& all = devices(site);
+        const context_key key = key_of(handle, site);
+        {
+            const std::scoped_lock lock{mutex_};
+            if (const auto known = contexts_.find(key); known != contexts_.end())
+                return known->second;
+        }
+        const context_guard current{handle, site};
+        CUdevice home = 0;
+        site.call(cu::CtxGetDevice, &home);
+        for (const auto& device : all) {
+            if (device->handle == home) return keep_context(key, *device, handle);
+        }
+        site.refuse(std::errc::no_such_device, "the context is on no device that the driver lists");
+    }
+
+    /// The state of a green context that is part of `primary`.
+    context_state& green_context(device_state& device, CUcontext handle, CUcontext primary,
+                                 const call_site& site) {
+        return keep_context(key_of(handle, site), device, primary);
+    }
+
+    /// The split that was made for `asked`, or else the one that `make` gives, with no lock held.
+    template <class Make>
+    const green_split& split(const green_split::request& asked, Make make) {
+        std::list<std::pair<green_split::request, green_split>> fresh;
+        for (;; fresh.emplace_back(asked, make())) {
+            const std::scoped_lock lock{mutex_};
+            for (const auto& [request, made] : splits_) {
+                if (request == asked) return made;
+            }
+            if (fresh.empty()) continue;
+            splits_.splice(splits_.begin(), fresh);
+            return splits_.front().second;
+        }
+    }
+
+    /// Gives the driver back all that the library keeps for the life of the process.
+    void retire() noexcept {
+        const device_table none;
+        const device_table& all = devices_.load() != nullptr ? *devices_.load() : none;
+        // Twice, since what one device releases may own objects of another.
+        for (int round = 0; round < 2; ++round) {
+            for (const auto& device : all) {
+                reporting_errors([&] { device->releases.drain(); });
+            }
+        }
+        status_.cut();
+        for (const auto& device : all) device->releases.retire();
+        for (auto& [key, state] : contexts_) state.retire();
+        while (!splits_.empty()) splits_.pop_front();  // the parts of a part go before it
+        for (const auto& device : all) {
+            device->pools.retire();
+            if (device->primary.load() != nullptr) cu::DevicePrimaryCtxRelease(device->handle);
+        }
+    }
+
+private:
+    /// The driver reuses handles, and does not promise a green context an id of its own.
+    using context_key = std::pair<unsigned long long, CUcontext>;
+
+    static context_key key_of(CUcontext handle, const call_site& site) {
+        context_key key{0, handle};
+        site.call(cu::CtxGetId, handle, &key.first);
+        return key;
+    }
+
+    context_state& keep_context(const context_key& key, device_state& device, CUcontext root) {
+        process::precede_exit_handlers();  // a new context may have added to the driver's
+        const std::scoped_lock lock{mutex_};
+        return contexts_.try_emplace(key, device, key.second, root).first->second;
+    }
+
+    device_table discover(const call_site& site) {
+        status_.require_callable(site);
+        const CUresult result = try_call(cu::Init, 0);
+        if (result == CUDA_ERROR_NO_DEVICE) {
+            site.fail(cu::Init, result, " (the driver sees no GPU; is CUDA_VISIBLE_DEVICES set?)");
+        }
+        if (result == CUDA_ERROR_NOT_INITIALIZED) {
+            site.fail(cu::Init, result, " (is this a fork of a process that had used CUDA?)");
+        }
+        site.check(cu::Init, result);
+        std::call_once(initialised_, []() noexcept {
+            collect_explanations();
+            process::precede_exit_handlers();
+        });
+
+        int count = 0;
+        site.call(cu::DeviceGetCount, &count);
+        device_table table;
+        for (int ordinal = 0; ordinal < count; ++ordinal) {
+            CUdevice handle = 0;
+            site.call(cu::DeviceGet, &handle, ordinal);
+            table.push_back(std::make_unique<device_state>(*this, status_, ordinal, handle));
+        }
+        return table;
+    }
+
+    driver_status status_;
+    std::once_flag initialised_;
+    std::atomic<device_table*> devices_{nullptr};
+    std::mutex mutex_;
+    std::map<context_key, context_state> contexts_;
+    std::list<std::pair<green_split::request, green_split>> splits_;  // newest first
+};
+
+}  // namespace cudrive::inline v2::detail

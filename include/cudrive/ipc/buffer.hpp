@@ -1,0 +1,158 @@
+/// Device buffers that two processes share.
+#pragma once
+
+#include <cudrive/core/access.hpp>
+#include <cudrive/driver/address.hpp>
+#include <cudrive/driver/operation.hpp>
+#include <cudrive/gpu/stream.hpp>
+#include <cudrive/ipc/detail/pool_import.hpp>
+#include <cudrive/ipc/detail/ticket.hpp>
+#include <cudrive/ipc/pool.hpp>
+#include <cudrive/memory/buffer.hpp>
+#include <cudrive/memory/detail/allocation.hpp>
+#include <cudrive/memory/detail/standalone_memory.hpp>
+#include <cudrive/memory/memory_kind.hpp>
+#include <cudrive/memory/span.hpp>
+
+#include <cuda.h>
+
+#include <bit>
+#include <cstddef>
+#include <memory>
+#include <source_location>
+#include <system_error>
+
+namespace cudrive::inline v2 {
+
+namespace detail {
+
+inline std::unique_ptr<standalone_memory> allocate_exportable(const context_state& home,
+                                                              std::size_t bytes,
+                                                              const call_site& site) {
+    // The driver packs smaller allocations into blocks of this size, and exports whole blocks.
+    constexpr std::size_t block = std::size_t{2} << 20U;
+    auto made = std::make_unique<standalone_memory>(home, cu::MemFree);
+    made->exportable = true;
+    const CUresult result =
+        try_call(cu::MemAlloc, &made->address, (bytes + block - 1) / block * block);
+    if (result != CUDA_SUCCESS) site.fail(cu::MemAlloc, result, " (", bytes, " bytes)");
+    return made;
+}
+
+inline std::unique_ptr<standalone_memory> open_exported(const context_state& home,
+                                                        const ipc_ticket& buffer,
+                                                        const call_site& site) {
+    auto made = std::make_unique<standalone_memory>(home, cu::IpcCloseMemHandle);
+    const CUresult result =
+        try_call(cu::IpcOpenMemHandle, &made->address, std::bit_cast<CUipcMemHandle>(buffer.opaque),
+                 CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    if (result != CUDA_SUCCESS) site.fail(cu::IpcOpenMemHandle, result, ipc_ticket::must_be_live);
+    return made;
+}
+
+inline ipc_ticket ticket_for(const allocation<memory_source<memory_kind::device>>& memory,
+                             std::size_t element_size, std::source_location where) {
+    const auto issue = [&](ipc_ticket::kind what, const auto& native) {
+        return ipc_ticket::issue(what, native, element_size, memory.bytes() / element_size);
+    };
+    if (memory.bytes() == 0) return issue(ipc_ticket::kind::empty_buffer, CUipcMemHandle{});
+
+    const context_state& home = *memory.uses().home()->context;
+    const operation op{home, "exporting a buffer", where};
+    if (memory.source().in_shareable_pool()) {
+        CUmemPoolPtrExportData native{};
+        op.call(cu::MemPoolExportPointer, &native, device_address(memory.data()));
+        return issue(ipc_ticket::kind::pool_buffer, native);
+    }
+    const standalone_memory* standalone = memory.source().standalone();
+    if (standalone == nullptr || !standalone->exportable) {
+        op.refuse(std::errc::invalid_argument,
+                  "it must come from ipc::allocate, or from a pool made with .shareable");
+    }
+    CUipcMemHandle native{};
+    op.call(cu::IpcGetMemHandle, &native, standalone->address);
+    return issue(ipc_ticket::kind::standalone_buffer, native);
+}
+
+/// Checks `ticket`, and makes a buffer of what `open` gives.
+template <class T, class Open>
+device_buffer<T> redeem(const stream& home, const ipc_ticket& ticket, ipc_ticket::kind wanted,
+                        std::source_location where, Open open) {
+    const operation op{*access::state(home).context, "importing a buffer", where};
+    ticket.require(ticket.count == 0 ? ipc_ticket::kind::empty_buffer : wanted, op);
+    if (ticket.element_size != sizeof(T)) {
+        op.refuse(std::errc::invalid_argument, "its elements have ", ticket.element_size,
+                  " bytes, not ", sizeof(T));
+    }
+    const auto make = [&](const context_state& context, std::size_t /*bytes*/,
+                          const call_site& /*allocating*/) { return open(context, ticket, op); };
+    return access::make<device_buffer<T>>(home, ticket.count, where, make);
+}
+
+}  // namespace detail
+
+namespace ipc {
+
+/// Names a buffer to other processes on this machine. Send it as its bytes; it owns nothing.
+class buffer_handle {
+public:
+    /// The number of elements in the buffer.
+    [[nodiscard]] std::size_t size() const noexcept { return state_.count; }
+
+    /// The number of bytes in each.
+    [[nodiscard]] std::size_t element_size() const noexcept { return state_.element_size; }
+
+private:
+    friend detail::access;
+
+    detail::ipc_ticket state_;
+};
+
+/// A buffer that can be exported without a pool. It takes whole blocks of 2 MiB, and freeing it
+/// holds up launches until the running kernels end; for many buffers, share a pool.
+template <gpu_element T>
+[[nodiscard]] device_buffer<T> allocate(
+    const stream& home, std::size_t count,
+    std::source_location where = std::source_location::current()) {
+    return detail::access::make<device_buffer<T>>(home, count, where, detail::allocate_exportable);
+}
+
+/// The handle of a buffer from `allocate` or from a shareable pool. Keep the buffer until every
+/// importer has dropped its own and called `drain()`.
+template <gpu_element T>
+[[nodiscard]] buffer_handle export_buffer(
+    const device_buffer<T>& shared, std::source_location where = std::source_location::current()) {
+    buffer_handle handle;
+    detail::access::state(handle) =
+        detail::ticket_for(detail::access::state(shared), sizeof(T), where);
+    return handle;
+}
+
+/// The very memory that another process has from `allocate`. Like any buffer it can be dropped at
+/// any time, and is closed after the work that uses it. Throws if `T` has another size there.
+template <gpu_element T>
+[[nodiscard]] device_buffer<T> import_buffer(
+    const stream& home, const buffer_handle& handle,
+    std::source_location where = std::source_location::current()) {
+    return detail::redeem<T>(home, detail::access::state(handle),
+                             detail::ipc_ticket::kind::standalone_buffer, where,
+                             detail::open_exported);
+}
+
+/// The same for a buffer from a shareable pool, which can be open once at a time. Before work
+/// uses it, wait for an event that the exporter recorded after making it.
+template <gpu_element T>
+[[nodiscard]] device_buffer<T> import_buffer(
+    const stream& home, const buffer_handle& handle, const imported_pool& pool,
+    std::source_location where = std::source_location::current()) {
+    const auto open = [&from = detail::access::state(pool)](const detail::context_state& context,
+                                                            const detail::ipc_ticket& ticket,
+                                                            const detail::call_site& site) {
+        return detail::pool_mapping::open(context, from, ticket, site);
+    };
+    return detail::redeem<T>(home, detail::access::state(handle),
+                             detail::ipc_ticket::kind::pool_buffer, where, open);
+}
+
+}  // namespace ipc
+}  // namespace cudrive::inline v2

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cudrive/core/error.hpp>
+#include <cudrive/driver/operation.hpp>
+#include <cudrive/kernel/kernel_attributes.hpp>
+#include <cudrive/kernel/library.hpp>
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+namespace cudrive::inline v2::detail {
+
+/// A kernel that is loaded in one context.
+struct kernel_state {
+    kernel_state(const library& from, context_state& home, std::string_view symbol,
+                 std::source_location where)
+        : code{from}, context{&home}, name{symbol}, launching{concat("launching '", name, "'")} {
+        const std::string doing = concat("binding the kernel '", name, "'");
+        const auto op = operation::inside(*context, doing, where);
+
+        const CUresult found =
+            try_call(cu::LibraryGetKernel, &handle, code.native(), symbol_name(name, op).c_str());
+        if (found == CUDA_ERROR_NOT_FOUND) {
+            op.fail(cu::LibraryGetKernel, found,
+                    " (the library has none of that name; is it declared extern \"C\"?)");
+        }
+        op.check(cu::LibraryGetKernel, found);
+        // This loads the code now, which would otherwise stall the first launch.
+        op.call(cu::KernelGetFunction, &function, handle);
+        op.call(cu::FuncGetAttribute, &max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+                function);
+
+        knows_parameters = cu::KernelGetParamInfo.available();
+        while (knows_parameters) {
+            kernel_parameter next;
+            const CUresult result = try_call(cu::KernelGetParamInfo, handle, parameters.size(),
+                                             &next.offset, &next.size);
+            if (result == CUDA_ERROR_INVALID_VALUE) break;  // past the last
+            op.check(cu::KernelGetParamInfo, result);
+            parameters.push_back(next);
+        }
+    }
+
+    /// Throws unless `count` values, whose sizes `size_of(i)` gives, fit the parameters.
+    template <class SizeOf>
+    void check_sizes(std::size_t count, SizeOf size_of, const call_site& site) const {
+        if (!knows_parameters) return;
+        if (count != parameters.size()) {
+            site.refuse(std::errc::invalid_argument, "it has ", parameters.size(),
+                        " parameters, not ", count);
+        }
+        for (std::size_t i = 0; i < count; ++i) {
+            if (size_of(i) != parameters[i].size) {
+                site.refuse(std::errc::invalid_argument, "its parameter ", i + 1, " has ",
+                            parameters[i].size, " bytes, not ", size_of(i));
+            }
+        }
+    }
+
+    library code;
+    context_state* context;
+    std::string name;
+    std::string launching;  // for errors; made once, so that a launch allocates nothing
+    CUkernel handle = nullptr;
+    CUfunction function = nullptr;
+    int max_threads = 0;
+    bool knows_parameters = false;
+    std::vector<kernel_parameter> parameters;
+};
+
+}  // namespace cudrive::inline v2::detail

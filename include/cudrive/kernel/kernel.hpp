@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cudrive/core/access.hpp>
+#include <cudrive/core/error.hpp>
+#include <cudrive/kernel/library.hpp>
+#include <cudrive/kernel/untyped_kernel.hpp>
+
+#include <array>
+#include <cstddef>
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+namespace cudrive::inline v2 {
+
+/// A kernel with a signature, such as `kernel<void(float*, unsigned)>`.
+template <class Signature>
+class kernel {
+    static_assert(sizeof(Signature*) == 0,
+                  "cudrive: a kernel's signature has the form void(Parameters...)");
+};
+
+/// It is an `untyped_kernel` whose arguments are checked at compile time.
+template <class... Params>
+class kernel<void(Params...)> : public untyped_kernel {
+    static_assert((std::is_trivially_copyable_v<Params> && ...),
+                  "cudrive: a kernel's parameters are trivially copyable values, not references");
+
+public:
+    /// Finds and loads the kernel. Throws if its parameters differ from these in number or size,
+    /// which is all that the driver knows of them.
+    kernel(const library& code, std::string_view symbol,
+           std::source_location where = std::source_location::current())
+        : kernel{untyped_kernel{code, symbol, where}, where} {}
+
+    /// Gives a signature to a kernel that is bound already, with the same check.
+    explicit kernel(const untyped_kernel& bound,
+                    std::source_location where = std::source_location::current())
+        : untyped_kernel{bound} {
+        // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer's own size is meant
+        static constexpr std::array<std::size_t, sizeof...(Params)> sizes{sizeof(Params)...};
+        const std::string doing = detail::concat("checking the signature of '", name(), "'");
+        detail::access::state(untyped())->check_sizes(sizes.size(),
+                                                      [](std::size_t i) { return sizes.at(i); },
+                                                      {.doing = doing, .where = where});
+    }
+
+    /// The same kernel without its signature.
+    [[nodiscard]] const untyped_kernel& untyped() const noexcept { return *this; }
+};
+
+}  // namespace cudrive::inline v2

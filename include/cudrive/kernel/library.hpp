@@ -1,0 +1,174 @@
+#pragma once
+
+#include <cudrive/core/access.hpp>
+#include <cudrive/core/error.hpp>
+#include <cudrive/core/file.hpp>
+#include <cudrive/driver/address.hpp>
+#include <cudrive/driver/operation.hpp>
+#include <cudrive/gpu/context.hpp>
+#include <cudrive/gpu/detail/image.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/loader/driver_library.hpp>
+#include <cudrive/loader/symbol.hpp>
+#include <cudrive/memory/span.hpp>
+
+#include <cuda.h>
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <source_location>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+namespace cudrive::inline v2 {
+
+namespace detail {
+
+struct library_state final : release_job {
+    explicit library_state(context_state& home) noexcept : context{&home} {}
+
+    void dispose(owned_job self) noexcept {
+        if (handle != nullptr && !borrowed)
+            release_queues::of(*context->device).slow_releases.defer(std::move(self));
+    }
+
+    void release() override {
+        const call_site site{"unloading a library", context->ordinal(),
+                             std::source_location::current()};
+        const context_guard current{context->root(), site};
+        site.call(cu::LibraryUnload, handle);
+    }
+
+    context_state* context;
+    CUlibrary handle = nullptr;
+    bool borrowed = false;
+    /// It lives here because the driver may assemble PTX again, for another context.
+    std::array<char, 4096> assembler_log{};
+};
+
+/// `name` as the driver takes it, which would otherwise stop at a zero byte.
+inline std::string symbol_name(std::string_view name, const call_site& site) {
+    refuse_zero_byte(name, site.where, site.subject(), ": the name has a zero byte in it");
+    return std::string{name};
+}
+
+}  // namespace detail
+
+/// Loaded device code. Copies and kernels share it, and any thread may use it. Loading, and the
+/// release queue's unloading, wait for running kernels and hold up launches meanwhile.
+class library {
+public:
+    /// Loads a cubin, a fatbin or PTX. The bytes are not needed afterwards.
+    library(const cudrive::context& home, std::span<const std::byte> image,
+            std::source_location where = std::source_location::current())
+        : library{home, std::string_view{reinterpret_cast<const char*>(image.data()), image.size()},
+                  where} {}
+
+    /// The same from characters, such as PTX text.
+    library(const cudrive::context& home, std::string_view image,
+            std::source_location where = std::source_location::current())
+        : library{home, image, "the image", where} {}
+
+    /// The same from what `jit::compile` returns.
+    template <class Image>
+        requires requires(const Image& image) {
+            { image.bytes() } -> std::convertible_to<std::span<const std::byte>>;
+        }
+    library(const cudrive::context& home, const Image& image,
+            std::source_location where = std::source_location::current())
+        : library{home, std::span<const std::byte>{image.bytes()}, where} {}
+
+    /// Loads a cubin, fatbin or PTX file of up to 4 GiB. Its content tells which it is.
+    [[nodiscard]] static library from_file(
+        const cudrive::context& home, const std::string& path,
+        std::source_location where = std::source_location::current()) {
+        return {home, detail::read_file(path, where), detail::concat("'", path, "'"), where};
+    }
+
+    /// Wraps someone else's library, which must outlive this one, its kernels and their work.
+    [[nodiscard]] static library borrow(
+        const cudrive::context& home, CUlibrary handle,
+        std::source_location where = std::source_location::current()) {
+        detail::context_state& in = *detail::access::state(home);
+        const detail::operation op{in, "borrowing a library", where};
+        if (handle == nullptr) op.refuse(std::errc::invalid_argument, "the handle is null");
+        return library{in, handle};
+    }
+
+    /// The driver's handle.
+    [[nodiscard]] CUlibrary native() const noexcept { return state_->handle; }
+
+    /// The context that it was loaded in.
+    [[nodiscard]] cudrive::context context() const noexcept {
+        return detail::access::make<cudrive::context>(*state_->context);
+    }
+
+    /// A `__device__` or `__constant__` variable, as elements of `T`. Valid while the library
+    /// lives.
+    template <gpu_element T>
+    [[nodiscard]] device_span<T> global(
+        std::string_view name, std::source_location where = std::source_location::current()) const {
+        const std::string doing = detail::concat("finding the global '", name, "'");
+        const detail::operation op{*state_->context, doing, where};
+        CUdeviceptr address = 0;
+        std::size_t bytes = 0;
+        op.call(detail::cu::LibraryGetGlobal, &address, &bytes, native(),
+                detail::symbol_name(name, op).c_str());
+        if (bytes % sizeof(T) != 0) {
+            op.refuse(std::errc::invalid_argument, "its ", bytes,
+                      " bytes are no whole number of elements of ", sizeof(T));
+        }
+        return device_span<T>{static_cast<T*>(detail::to_pointer(address)), bytes / sizeof(T)};
+    }
+
+    /// Whether both are the same load of some code.
+    friend bool operator==(const library& a, const library& b) noexcept {
+        return a.native() == b.native();
+    }
+
+private:
+    friend detail::access;
+
+    library(detail::context_state& home, CUlibrary borrowed) : state_{std::in_place, home} {
+        state_->handle = borrowed;
+        state_->borrowed = true;
+    }
+
+    library(const cudrive::context& home, std::string_view image, std::string_view what,
+            std::source_location where)
+        : state_{std::in_place, *detail::access::state(home)} {
+        const std::string doing = detail::concat("loading ", what);
+        const detail::operation op{*state_->context, doing, where};
+        const std::string code = detail::loadable_image(image, what, where);
+
+        auto& log = state_->assembler_log;
+        const auto check = [&](const api::entry_point_base& function, CUresult result) {
+            if (result == CUDA_SUCCESS) return;
+            if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION ||
+                std::string_view{log.data()}.find("Unsupported .version") != std::string::npos) {
+                const std::string release = detail::version_text(detail::driver_library.version());
+                op.fail(function, result, " (", detail::newer_ptx_message(code, release), ")");
+            }
+            if (log.front() == '\0') op.fail(function, result);
+            op.fail(function, result, " (", log.data(), ")");
+        };
+        std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+        std::array<void*, 2> values{log.data(), detail::to_pointer(log.size() - 1)};
+        check(detail::cu::LibraryLoadData,
+              detail::try_call(detail::cu::LibraryLoadData, &state_->handle, code.data(),
+                               options.data(), values.data(), 2, nullptr, nullptr, 0));
+        // The driver accepts any image at first. Asking for the module brings out its faults.
+        CUmodule module = nullptr;
+        check(detail::cu::LibraryGetModule,
+              detail::try_call(detail::cu::LibraryGetModule, &module, native()));
+    }
+
+    detail::shared_handle<detail::library_state> state_;
+};
+
+}  // namespace cudrive::inline v2

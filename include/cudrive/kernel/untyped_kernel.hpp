@@ -1,0 +1,142 @@
+#pragma once
+
+#include <cudrive/core/access.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/context_state.hpp>
+#include <cudrive/gpu/context.hpp>
+#include <cudrive/gpu/device_attributes.hpp>
+#include <cudrive/kernel/detail/kernel_facts.hpp>
+#include <cudrive/kernel/detail/kernel_state.hpp>
+#include <cudrive/kernel/kernel_attributes.hpp>
+#include <cudrive/kernel/library.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <source_location>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+namespace cudrive::inline v2 {
+
+/// A kernel whose signature is known only at run time. Copies share it and keep its library
+/// loaded; any thread may use it. Its settings hold in every context of its device, and for all
+/// that were found by the same name in the same library.
+class untyped_kernel {
+public:
+    /// Finds the kernel by its name in the compiled code, and loads it.
+    untyped_kernel(const library& code, std::string_view symbol,
+                   std::source_location where = std::source_location::current())
+        : untyped_kernel{code, code.context(), symbol, where} {}
+
+    /// The driver's handle.
+    [[nodiscard]] CUkernel native() const noexcept { return state_->handle; }
+
+    /// The name that it was found by.
+    [[nodiscard]] const std::string& name() const noexcept { return state_->name; }
+
+    /// The context that it is bound to: at first, its library's. It can be launched in others.
+    [[nodiscard]] cudrive::context context() const noexcept {
+        return detail::access::make<cudrive::context>(*state_->context);
+    }
+
+    /// The same kernel, loaded in `other`: for its attributes, settings and occupancy there.
+    [[nodiscard]] untyped_kernel bound_to(
+        const cudrive::context& other,
+        std::source_location where = std::source_location::current()) const {
+        return {state_->code, other, name(), where};
+    }
+
+    /// The largest block that it can be launched with.
+    [[nodiscard]] int max_threads_per_block() const noexcept { return state_->max_threads; }
+
+    /// Whether the driver tells a kernel's parameters, as it does from CUDA 12.4. If not,
+    /// signatures and arguments go unchecked against the real kernel.
+    [[nodiscard]] bool knows_parameters() const noexcept { return state_->knows_parameters; }
+
+    /// Its parameters in order. Throws unless `knows_parameters()`.
+    [[nodiscard]] std::span<const kernel_parameter> parameters(
+        std::source_location where = std::source_location::current()) const {
+        if (!knows_parameters()) {
+            detail::call_site{.doing = "listing a kernel's parameters", .where = where}.fail(
+                detail::cu::KernelGetParamInfo, CUDA_ERROR_NOT_SUPPORTED);
+        }
+        return {state_->parameters.data(), state_->parameters.size()};
+    }
+
+    /// One of `cudrive::kernel_attributes`, in its own type.
+    template <class Value>
+    [[nodiscard]] Value attribute(
+        kernel_attribute<Value> which,
+        std::source_location where = std::source_location::current()) const {
+        return facts("reading a kernel's attribute", where).get(which);
+    }
+
+    /// Any attribute, as the driver gives it.
+    [[nodiscard]] int attribute(
+        CUfunction_attribute id,
+        std::source_location where = std::source_location::current()) const {
+        return attribute(kernel_attribute<int>{id}, where);
+    }
+
+    /// Sets the most `shared_bytes` that a launch may ask for. Until then, that is 48 KiB less its
+    /// static shared memory.
+    void allow_shared_bytes(std::size_t bytes,
+                            std::source_location where = std::source_location::current()) const {
+        const detail::kernel_facts here = facts("allowing a kernel shared memory", where);
+        if (const std::size_t ceiling = here.shared_ceiling(); bytes > ceiling) {
+            here.site().refuse(std::errc::value_too_large, "the device can give '", name(),
+                               "' at most ", ceiling, " dynamic bytes, not ", bytes);
+        }
+        here.set(kernel_attributes::allowed_shared_bytes, bytes);
+    }
+
+    /// Lets a cluster have over 8 blocks where the device can, which not all do. Needs sm_90.
+    void allow_large_clusters(bool allowed = true,
+                              std::source_location where = std::source_location::current()) const {
+        const detail::kernel_facts here = facts("allowing a kernel large clusters", where);
+        here.require_clusters();
+        here.set(kernel_attributes::large_clusters_allowed, allowed);
+    }
+
+    /// A hint: the percentage of a multiprocessor's shared memory to keep as such while it runs,
+    /// the rest being L1 cache. With -1, as at first, the driver chooses.
+    void prefer_carveout(int percent,
+                         std::source_location where = std::source_location::current()) const {
+        const detail::kernel_facts here = facts("setting a kernel's carve-out", where);
+        if (percent < -1 || percent > 100) {
+            here.site().refuse(std::errc::invalid_argument, "it is 0 to 100, or -1, not ", percent);
+        }
+        here.set(kernel_attributes::preferred_carveout, percent);
+    }
+
+    /// Whether both are the same kernel of one library, bound to the same context.
+    friend bool operator==(const untyped_kernel& a, const untyped_kernel& b) noexcept {
+        return a.native() == b.native() && a.context() == b.context();
+    }
+
+private:
+    friend detail::access;
+
+    untyped_kernel(const library& code, const cudrive::context& home, std::string_view symbol,
+                   std::source_location where)
+        : state_{std::in_place, code, *detail::access::state(home), symbol, where} {}
+
+    [[nodiscard]] detail::kernel_facts facts(std::string_view doing,
+                                             std::source_location where) const {
+        const detail::context_state& home = *state_->context;
+        return {native(),
+                home.device->handle,
+                home.status(),
+                {doing, home.ordinal(), where},
+                home.root()};
+    }
+
+    detail::shared_handle<detail::kernel_state> state_;
+};
+
+}  // namespace cudrive::inline v2

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cudrive/core/access.hpp>
+#include <cudrive/core/error.hpp>
+#include <cudrive/gpu/detail/stream_uses.hpp>
+#include <cudrive/gpu/stream.hpp>
+#include <cudrive/memory/detail/allocation.hpp>
+#include <cudrive/memory/detail/buffer_interface.hpp>
+#include <cudrive/memory/detail/memory_sources.hpp>
+#include <cudrive/memory/memory_kind.hpp>
+#include <cudrive/memory/memory_pool.hpp>
+#include <cudrive/memory/span.hpp>
+
+#include <cstddef>
+#include <source_location>
+#include <system_error>
+#include <type_traits>
+
+namespace cudrive::inline v2 {
+
+/// Uninitialised memory that can be dropped at any time and on any thread: it is reused only after
+/// the work that uses it. Use `device_buffer`, `pinned_buffer` and `managed_buffer`.
+template <gpu_element T, memory_kind Kind>
+    requires(!std::is_const_v<T>)
+class basic_buffer : public detail::buffer_interface<basic_buffer<T, Kind>, T, Kind> {
+    static constexpr bool on_host = Kind != memory_kind::device;
+
+public:
+    /// An empty buffer with no stream, as a moved-from one is.
+    basic_buffer() = default;
+
+    /// Allocates `count` elements, and keeps `home` alive. Never waits for the GPU.
+    basic_buffer(const cudrive::stream& home, std::size_t count,
+                 std::source_location where = std::source_location::current())
+        : state_{detail::access::state(home), count, sizeof(T), where} {}
+
+    /// The same from `pool`, which it keeps alive too.
+    basic_buffer(const cudrive::stream& home, std::size_t count, const memory_pool& pool,
+                 std::source_location where = std::source_location::current())
+        requires(Kind == memory_kind::device)
+        : basic_buffer{home, count, where, detail::access::state(pool)} {}
+
+    /// The stream that it was made on. Throws if there is none.
+    [[nodiscard]] cudrive::stream stream(
+        std::source_location where = std::source_location::current()) const {
+        const auto& home = state_.uses().home();
+        if (!home) detail::refuse(std::errc::invalid_argument, where, "the buffer has no stream");
+        return detail::access::make<cudrive::stream>(*home);
+    }
+
+    /// The first element. Only kernels and raw calls may follow a device pointer.
+    [[nodiscard]] T* data() noexcept { return static_cast<T*>(state_.data()); }
+    [[nodiscard]] const T* data() const noexcept { return static_cast<const T*>(state_.data()); }
+
+    /// The number of elements.
+    [[nodiscard]] std::size_t size() const noexcept { return state_.bytes() / sizeof(T); }
+
+    // clang-format off
+    /// A pinned or managed buffer is a contiguous range for the host as well.
+    [[nodiscard]] T* begin() noexcept requires on_host { return data(); }
+    [[nodiscard]] const T* begin() const noexcept requires on_host { return data(); }
+
+    /// The end of that range.
+    [[nodiscard]] T* end() noexcept requires on_host { return data() + size(); }
+    [[nodiscard]] const T* end() const noexcept requires on_host { return data() + size(); }
+
+    /// An element of that range, unchecked.
+    T& operator[](std::size_t index) noexcept requires on_host { return data()[index]; }
+    const T& operator[](std::size_t index) const noexcept requires on_host { return data()[index]; }
+    // clang-format on
+
+private:
+    friend detail::access;
+
+    template <class From>
+    basic_buffer(const cudrive::stream& home, std::size_t count, std::source_location where,
+                 const From& from)
+        : state_{detail::access::state(home), count, sizeof(T), where, from} {}
+
+    [[nodiscard]] const detail::stream_uses* uses() const noexcept { return &state_.uses(); }
+
+    detail::allocation<detail::memory_source<Kind>> state_;
+};
+
+/// Device memory. It exists from this point in its stream on, so another stream must `wait` for
+/// that one before it first uses it.
+template <gpu_element T>
+using device_buffer = basic_buffer<T, memory_kind::device>;
+
+/// Pinned host memory, which the host may use at once, and kernels and copies can reach.
+template <gpu_element T>
+using pinned_buffer = basic_buffer<T, memory_kind::pinned>;
+
+}  // namespace cudrive::inline v2

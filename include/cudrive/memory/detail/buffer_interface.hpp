@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cudrive/core/access.hpp>
+#include <cudrive/gpu/detail/stream_uses.hpp>
+#include <cudrive/gpu/stream.hpp>
+#include <cudrive/memory/memory_kind.hpp>
+#include <cudrive/memory/span.hpp>
+
+#include <cstddef>
+#include <source_location>
+#include <span>
+
+namespace cudrive::inline v2::detail {
+
+/// What follows from the `data()`, `size()` and `uses()` of something that owns memory.
+template <class Owner, class T, memory_kind Kind>
+class buffer_interface {
+public:
+    using value_type = basic_span<T, Kind>::value_type;  ///< the element
+
+    /// The number of bytes.
+    [[nodiscard]] std::size_t size_bytes() const noexcept { return owner().size() * sizeof(T); }
+
+    /// Whether it has no elements.
+    [[nodiscard]] bool empty() const noexcept { return owner().size() == 0; }
+
+    /// A view of all of it.
+    [[nodiscard]] auto span() noexcept {
+        return basic_span<T, Kind>{owner().data(), owner().size()};
+    }
+    [[nodiscard]] auto span() const noexcept {
+        return basic_span<const T, Kind>{owner().data(), owner().size()};
+    }
+
+    // NOLINTBEGIN(*-explicit-*)
+    /// It goes wherever a view of it is wanted.
+    operator basic_span<T, Kind>() & noexcept { return span(); }
+    operator basic_span<const T, Kind>() const& noexcept { return span(); }
+    // NOLINTEND(*-explicit-*)
+
+    /// A view of `count` elements from `offset`, or of all from there on.
+    [[nodiscard]] auto subspan(std::size_t offset, std::size_t count = std::dynamic_extent,
+                               std::source_location where = std::source_location::current()) {
+        return span().subspan(offset, count, where);
+    }
+    [[nodiscard]] auto subspan(std::size_t offset, std::size_t count = std::dynamic_extent,
+                               std::source_location where = std::source_location::current()) const {
+        return span().subspan(offset, count, where);
+    }
+
+    /// A view of the first `count` elements.
+    [[nodiscard]] auto first(std::size_t count,
+                             std::source_location where = std::source_location::current()) {
+        return span().first(count, where);
+    }
+    [[nodiscard]] auto first(std::size_t count,
+                             std::source_location where = std::source_location::current()) const {
+        return span().first(count, where);
+    }
+
+    /// Orders its release after the work on `other` too. `launch`, `copy` and `fill` do this for
+    /// what they are given; do it yourself for spans and raw calls. Threads may do so at once.
+    void used_on(const stream& other,
+                 std::source_location where = std::source_location::current()) const {
+        note_use(access::uses(owner()), access::state(other), where);
+    }
+
+private:
+    [[nodiscard]] Owner& owner() noexcept { return static_cast<Owner&>(*this); }
+    [[nodiscard]] const Owner& owner() const noexcept { return static_cast<const Owner&>(*this); }
+};
+
+}  // namespace cudrive::inline v2::detail

@@ -1,0 +1,72 @@
+/// Where an address is, and copying between any two.
+#pragma once
+
+#include <cudrive/driver/driver_state.hpp>
+#include <cudrive/gpu/detail/stream_state.hpp>
+
+#include <cuda.h>
+
+#include <array>
+#include <cstddef>
+
+namespace cudrive::inline v2::detail {
+
+struct address_facts {
+    unsigned type = 0;  ///< a `CUmemorytype`; 0 if the driver does not know the address
+    unsigned managed = 0;
+    int ordinal = call_site::no_device;
+    CUdeviceptr start = 0;
+    std::size_t bytes = 0;
+};
+
+inline address_facts locate(CUdeviceptr address, const call_site& site) {
+    address_facts found;
+    if (address == 0) return found;
+    std::array asked{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                     CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    std::array<void*, 5> answers{&found.type, &found.managed, &found.ordinal, &found.start,
+                                 &found.bytes};
+    const relaxed_capture relaxed;
+    site.call(cu::PointerGetAttributes, unsigned{asked.size()}, asked.data(), answers.data(),
+              address);
+    return found;
+}
+
+/// The primary context of the device whose memory `address` is in; null for any other memory.
+inline CUcontext context_holding(CUdeviceptr address, driver_state& all, const call_site& site) {
+    const address_facts found = locate(address, site);
+    if (found.type != CU_MEMORYTYPE_DEVICE) return nullptr;
+    device_state& device = *all.devices(site).at(static_cast<std::size_t>(found.ordinal));
+    return all.primary_context(device, site.where).handle();
+}
+
+[[gnu::cold]] inline void copy_among_devices(const stream_ref& target, CUdeviceptr from,
+                                             CUdeviceptr to, std::size_t bytes,
+                                             const call_site& site) {
+    driver_state& all = *target.context->device->owner;
+    CUcontext source = context_holding(from, all, site);
+    CUcontext destination = context_holding(to, all, site);
+    if (source != nullptr && destination != nullptr && source != destination) {
+        site.call(cu::MemcpyPeerAsync, to, destination, from, source, bytes, target.handle);
+        return;
+    }
+    // A default stream's handle would mean another stream in another context.
+    CUcontext holder = source != nullptr ? source : destination;
+    const context_guard current{is_default_stream(target.handle) ? nullptr : holder, site};
+    site.call(cu::MemcpyAsync, to, from, bytes, target.handle);
+}
+
+/// Queues a copy. The plain call turns down pooled or mapped memory that the calling context has
+/// no access to, and only then is it worth asking whose memory that is.
+inline void copy_bytes(const stream_ref& target, CUdeviceptr from, CUdeviceptr to,
+                       std::size_t bytes, const call_site& site) {
+    const CUresult result = try_call(cu::MemcpyAsync, to, from, bytes, target.handle);
+    if (result == CUDA_ERROR_INVALID_VALUE) {
+        copy_among_devices(target, from, to, bytes, site);
+    } else {
+        site.check(cu::MemcpyAsync, result);
+    }
+}
+
+}  // namespace cudrive::inline v2::detail

@@ -1,0 +1,127 @@
+/// Pools that the program makes, and how they end.
+///
+/// Driver 580 keeps a record for each stream that has allocated from a pool or freed into it.
+/// Synchronising the stream, or running its host functions, locks those records, and
+/// `cuMemPoolDestroy` frees them unguarded: the other thread then hangs on a freed mutex. So a pool
+/// that the program's streams have met is never destroyed, but emptied and used again. A shareable
+/// pool must be destroyed, since other processes can reach it, so it meets only a stream of its
+/// own. That is destroyed first, which removes its record safely.
+#pragma once
+
+#include <cudrive/core/last_resort.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/context_state.hpp>
+#include <cudrive/driver/guards.hpp>
+#include <cudrive/lifetime/fence.hpp>
+#include <cudrive/lifetime/marker.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/memory/detail/pending_frees.hpp>
+#include <cudrive/memory/detail/pool_state.hpp>
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <source_location>
+#include <utility>
+
+namespace cudrive::inline v2::detail {
+
+/// A pool that the program made.
+struct owned_pool final : release_job {
+    owned_pool(device_state& home, bool shareable)
+        : device{&home},
+          pool{home.handle, release_queues::of(home).releases,
+               shareable ? nullptr : &device_pools::of(home).empty, shareable} {}
+
+    /// For a shareable pool. Any other context might end before the pool does.
+    void make_own_stream(const call_site& site) {
+        own_stream = device->owner->primary_context(*device, site.where).make_stream(site);
+    }
+
+    /// The memory is ready for any stream, and nothing waits: `own_stream` never has work.
+    [[nodiscard, gnu::cold]] void* allocate_in_own_stream(std::size_t bytes,
+                                                          const call_site& site) {
+        const relaxed_capture relaxed;
+        void* memory = pool.allocate(bytes, own_stream, site);
+        const CUresult result = try_call(cu::StreamSynchronize, own_stream);
+        if (result != CUDA_SUCCESS) pool.free(memory, bytes, own_stream, site);
+        site.check(cu::StreamSynchronize, result);
+        return memory;
+    }
+
+    // Its memory is unmapped, and nothing promises that this does not wait.
+    void dispose(owned_job self) noexcept {
+        release_queues::of(*device).slow_releases.defer(std::move(self));
+    }
+
+    readiness poll() noexcept override { return frees.poll(); }
+
+    void release() override {
+        const call_site site{"releasing a pool", device->ordinal, std::source_location::current()};
+        if (!pool.shareable()) return pool.recycle(site);
+        if (own_stream != nullptr) {
+            site.call(cu::StreamSynchronize, own_stream);
+            site.call(cu::StreamDestroy, own_stream);
+        }
+        site.check(cu::MemPoolDestroy, pool.retire());
+    }
+
+    device_state* device;
+    pool_state pool;
+    pending_frees frees{device->ordinal};
+    CUstream own_stream = nullptr;
+};
+
+/// Keeps a pool until some frees are collected, whose mark the pool cannot keep.
+struct loose_frees final : release_job, last_resort {
+    loose_frees(const shared_handle<owned_pool>& from, marker after) noexcept
+        : pool{from}, point{std::move(after)} {}
+
+    readiness poll() noexcept override { return pool->frees.collect(point); }
+    void release() override {}
+
+    shared_handle<owned_pool> pool;
+    marker point;
+};
+
+/// Any pool. A device's own never ends, so it has no owner and nothing is counted.
+struct pool_ref {
+    pool_state& operator*() const { return owner ? owner->pool : device_pools::of(*device).own; }
+    pool_state* operator->() const { return &**this; }
+
+    [[nodiscard]] bool shareable() const noexcept { return owner && owner->pool.shareable(); }
+
+    void* allocate(std::size_t bytes, CUstream stream, const call_site& site) const {
+        return shareable() ? owner->allocate_in_own_stream(bytes, site)
+                           : (*this)->allocate(bytes, stream, site);
+    }
+
+    /// Needs relaxed capture mode. A shareable pool ignores `stream`: its work must be done.
+    void free(void* memory, std::size_t bytes, context_state& context, CUstream stream,
+              const call_site& site) const {
+        if (owner) return free_owned(memory, bytes, context, stream, site);
+        (*this)->free(memory, bytes, stream, site);
+    }
+
+    device_state* device = nullptr;
+    shared_handle<owned_pool> owner{};
+
+private:
+    [[gnu::noinline]] void free_owned(void* memory, std::size_t bytes, context_state& context,
+                                      CUstream stream, const call_site& site) const {
+        if (shareable()) return owner->pool.free(memory, bytes, owner->own_stream, site);
+        owner->pool.free(memory, bytes, stream, site);
+
+        // Someone else's context may be destroyed, with its events, after the next drain.
+        const context_state* primary = context.device->primary.load();
+        const bool lasting = primary != nullptr && primary->handle() == context.root();
+        marker loose = lasting ? owner->frees.note(context, stream, site)
+                               : pending_frees::mark(context, stream, site);
+        if (!loose.placed()) return;
+        release_queues::of(*context.device)
+            .slow_releases.defer(make_job<loose_frees>(owner, std::move(loose)));
+    }
+};
+
+}  // namespace cudrive::inline v2::detail

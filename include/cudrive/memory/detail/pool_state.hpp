@@ -1,0 +1,219 @@
+#pragma once
+
+#include <cudrive/core/publish.hpp>
+#include <cudrive/core/scope_guard.hpp>
+#include <cudrive/driver/address.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/device_state.hpp>
+#include <cudrive/driver/extension.hpp>
+#include <cudrive/driver/feature.hpp>
+#include <cudrive/driver/guards.hpp>
+#include <cudrive/driver/spares.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/memory/detail/pool_access.hpp>
+#include <cudrive/memory/memory_stats.hpp>
+
+#include <cuda.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <optional>
+#include <system_error>
+
+namespace cudrive::inline v2::detail {
+
+inline constexpr feature stream_ordered_pools{"memory pools",
+                                              CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED};
+inline constexpr feature shareable_pools{
+    "sharing memory pools as file descriptors", CU_DEVICE_ATTRIBUTE_MEMPOOL_SUPPORTED_HANDLE_TYPES,
+    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, /*on_windows=*/false};
+
+using spare_pools = spares<CUmemoryPool, cu::MemPoolDestroy>;
+
+/// A stream-ordered pool, with a limit that can change. Each device has one of ours, so that it can
+/// keep its memory while the process's default pool stays as others set it.
+class pool_state {
+public:
+    /// With `reused`, it takes its handle from there if it can, and must end with `recycle`.
+    pool_state(CUdevice device, release_queue& releases, spare_pools* reused = nullptr,
+               bool shareable = false) noexcept
+        : device_{device}, shareable_{shareable}, releases_{&releases}, spares_{reused} {}
+
+    [[nodiscard]] bool shareable() const noexcept { return shareable_; }
+
+    CUmemoryPool handle(const call_site& site) {
+        return publish_once(
+            handle_, [&] { return obtain(site); },
+            [this](CUmemoryPool unused) { discard(unused); });
+    }
+
+    void* allocate(std::size_t bytes, CUstream stream, const call_site& site) {
+        const relaxed_capture relaxed;
+        CUmemoryPool pool = handle(site);
+        CUdeviceptr address = 0;
+        const std::optional<CUresult> result = try_allocate(address, bytes, pool, stream);
+        return result == CUDA_SUCCESS ? to_pointer(address)
+                                      : retry(result, bytes, pool, stream, site);
+    }
+
+    /// Needs relaxed capture mode.
+    void free(void* memory, std::size_t bytes, CUstream stream, const call_site& site) {
+        used_ -= bytes;
+        site.call(cu::MemFreeAsync, device_address(memory), stream);
+    }
+
+    pool_stats stats(const call_site& site) {
+        const relaxed_capture relaxed;
+        const auto read = [&](CUmemPool_attribute which) -> std::size_t {
+            cuuint64_t value = 0;
+            site.call(cu::MemPoolGetAttribute, handle(site), which, &value);
+            return value;
+        };
+        const memory_stats now{.used = used_.load(),
+                               .reserved = read(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT),
+                               .limit = limit_.load()};
+        // The driver resets a peak to zero, however much is held.
+        return {now, threshold_.load(), std::max(now.used, read(CU_MEMPOOL_ATTR_USED_MEM_HIGH)),
+                std::max(now.reserved, read(CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH))};
+    }
+
+    void reset_peaks(const call_site& site) {
+        write(handle(site), CU_MEMPOOL_ATTR_USED_MEM_HIGH, 0, site);
+        write(handle(site), CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 0, site);
+    }
+
+    void set_limit(std::size_t bytes, const call_site& site) { bound(limit_, bytes, site); }
+
+    void set_release_threshold(std::size_t bytes, const call_site& site) {
+        bound(threshold_, bytes, site);
+    }
+
+    void set_access(CUdevice peer, bool allowed, const call_site& site) {
+        if (allowed) was_opened_.store(true);
+        set_pool_access(handle(site), peer, allowed, site);
+    }
+
+    /// Empties it, closes it to peers, and leaves it for the next pool that is made.
+    void recycle(const call_site& site) {
+        CUmemoryPool pool = handle_.load();
+        if (pool == nullptr) return;
+        write(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 0, site);
+        site.call(cu::MemPoolTrimTo, pool, 0);
+        if (was_opened_.load()) close_to_peers(pool, device_, site);
+        reset_peaks(site);
+        spares_->give_back(pool);
+    }
+
+    CUresult retire() noexcept {
+        CUmemoryPool pool = handle_.load();
+        return pool != nullptr ? try_call(cu::MemPoolDestroy, pool) : CUDA_SUCCESS;
+    }
+
+private:
+    static void write(CUmemoryPool pool, CUmemPool_attribute which, cuuint64_t value,
+                      const call_site& site) {
+        const relaxed_capture relaxed;
+        site.call(cu::MemPoolSetAttribute, pool, which, &value);
+    }
+
+    // The driver keeps the lesser of the two bounds. Of racing threads, the last to write sees
+    // whether that has changed meanwhile.
+    void bound(std::atomic<std::size_t>& which, std::size_t bytes, const call_site& site) {
+        const auto lesser = [this] { return std::min(limit_.load(), threshold_.load()); };
+        CUmemoryPool pool = handle(site);
+        which.store(bytes);
+        std::size_t keep = 0;
+        do {
+            keep = lesser();
+            write(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, keep, site);
+        } while (keep != lesser());
+    }
+
+    // Gives nothing if the limit is in the way.
+    std::optional<CUresult> try_allocate(CUdeviceptr& address, std::size_t bytes, CUmemoryPool pool,
+                                         CUstream stream) noexcept {
+        if (!charge(bytes)) return std::nullopt;
+        const CUresult result = try_call(cu::MemAllocFromPoolAsync, &address, bytes, pool, stream);
+        if (result != CUDA_SUCCESS) used_ -= bytes;
+        return result;
+    }
+
+    [[gnu::cold]] void* retry(std::optional<CUresult> result, std::size_t bytes, CUmemoryPool pool,
+                              CUstream stream, const call_site& site) {
+        if (!result || result == CUDA_ERROR_OUT_OF_MEMORY) {
+            releases_->sweep();  // dropped buffers may be free to go by now
+            CUdeviceptr address = 0;
+            result = try_allocate(address, bytes, pool, stream);
+            if (result == CUDA_SUCCESS) return to_pointer(address);
+        }
+        if (result) site.fail(cu::MemAllocFromPoolAsync, *result, " (", bytes, " bytes)");
+        site.refuse(std::errc::not_enough_memory, bytes, " bytes, with ", used_.load(),
+                    " in use, would pass the pool's limit of ", limit_.load());
+    }
+
+    [[nodiscard, gnu::cold]] CUmemoryPool obtain(const call_site& site) const {
+        CUmemoryPool pool = spares_ != nullptr ? spares_->take() : nullptr;
+        if (pool == nullptr) pool = create(site);
+        const scope_fail undo{[&] { discard(pool); }};
+        write(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, no_limit, site);
+        return pool;
+    }
+
+    [[nodiscard]] CUmemoryPool create(const call_site& site) const {
+        stream_ordered_pools.require(device_, site);
+        if (shareable_) shareable_pools.require(device_, site);
+        if (spares_ != nullptr) spares_->expect();
+        const relaxed_capture relaxed;
+        CUmemPoolProps properties{};
+        properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.handleTypes =
+            shareable_ ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE;
+        properties.location = location_of(device_);
+        CUmemoryPool pool = nullptr;
+        site.call(cu::MemPoolCreate, &pool, &properties);
+        return pool;
+    }
+
+    void discard(CUmemoryPool unused) const noexcept {
+        if (spares_ != nullptr) return spares_->give_back(unused);
+        cu::MemPoolDestroy(unused);
+    }
+
+    bool charge(std::size_t bytes) noexcept {
+        const std::size_t limit = limit_.load();
+        std::size_t used = used_.load();
+        while (used <= limit && bytes <= limit - used) {
+            if (used_.compare_exchange_weak(used, used + bytes)) return true;
+        }
+        return false;
+    }
+
+    CUdevice device_;
+    bool shareable_;
+    std::atomic<bool> was_opened_{false};
+    release_queue* releases_;
+    spare_pools* spares_;
+    std::atomic<CUmemoryPool> handle_{nullptr};
+    std::atomic<std::size_t> used_{0};
+    std::atomic<std::size_t> limit_{no_limit};
+    std::atomic<std::size_t> threshold_{no_limit};
+};
+
+/// A device's own pool, and the empty ones that are kept for reuse. pool_ref.hpp says why.
+struct device_pools final : extension {
+    explicit device_pools(device_state& home)
+        : own{home.handle, release_queues::of(home).releases} {}
+
+    static device_pools& of(device_state& home) { return home.pools.get<device_pools>(home); }
+
+    void retire() noexcept override {
+        own.retire();
+        empty.retire();
+    }
+
+    pool_state own;
+    spare_pools empty;
+};
+
+}  // namespace cudrive::inline v2::detail

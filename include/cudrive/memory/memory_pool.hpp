@@ -1,0 +1,138 @@
+#pragma once
+
+#include <cudrive/core/access.hpp>
+#include <cudrive/driver/operation.hpp>
+#include <cudrive/gpu/device.hpp>
+#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/memory/detail/pool_access.hpp>
+#include <cudrive/memory/detail/pool_ref.hpp>
+#include <cudrive/memory/memory_stats.hpp>
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <source_location>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+namespace cudrive::inline v2 {
+
+/// How to make a pool.
+struct pool_options {
+    std::size_t limit = no_limit;              ///< see `memory_pool::set_limit`
+    std::size_t release_threshold = no_limit;  ///< see `memory_pool::set_release_threshold`
+    bool shareable = false;                    ///< lets other processes import it and its buffers
+};
+
+/// Where device buffers come from. It keeps freed memory for reuse. Copies share the pool, its
+/// buffers keep it alive, and any thread may use it.
+class memory_pool {
+public:
+    /// A new pool, for the buffers that name it. A shareable one retains the primary context.
+    explicit memory_pool(const cudrive::device& gpu, pool_options options = {},
+                         std::source_location where = std::source_location::current())
+        : state_{detail::access::state(gpu)} {
+        const detail::operation op = begin("creating a pool", where);
+        state_.owner = detail::shared_handle<detail::owned_pool>{std::in_place, *state_.device,
+                                                                 options.shareable};
+        state_->set_limit(options.limit, op);
+        state_->set_release_threshold(options.release_threshold, op);
+        if (options.shareable) state_.owner->make_own_stream(op);
+    }
+
+    /// The pool behind this device's other buffers. It is not the process's default pool.
+    [[nodiscard]] static memory_pool of(const cudrive::device& gpu) noexcept {
+        return memory_pool{detail::pool_ref{detail::access::state(gpu)}};
+    }
+
+    /// The driver's handle. A device's own pool is created on first use. Later pools reuse the
+    /// handle of one that is not shareable, so undo what raw calls have changed before dropping it.
+    [[nodiscard]] CUmemoryPool native(
+        std::source_location where = std::source_location::current()) const {
+        return state_->handle(begin("creating the pool", where));
+    }
+
+    /// The GPU that its memory is on.
+    [[nodiscard]] cudrive::device device() const noexcept {
+        return detail::access::make<cudrive::device>(*state_.device);
+    }
+
+    /// What it holds now, and has held at most. The driver reserves in large steps, such as 32 MiB.
+    [[nodiscard]] pool_stats stats(
+        std::source_location where = std::source_location::current()) const {
+        return state_->stats(begin("inspecting the pool", where));
+    }
+
+    /// Makes the peaks start again from what it holds now.
+    void reset_peaks(std::source_location where = std::source_location::current()) const {
+        state_->reset_peaks(begin("resetting the pool's peaks", where));
+    }
+
+    /// Caps what buffers may use, and what is kept for reuse. A buffer that would pass the cap is
+    /// out of memory; those that exist are left alone. `no_limit` lifts it.
+    void set_limit(std::size_t bytes,
+                   std::source_location where = std::source_location::current()) const {
+        state_->set_limit(bytes, begin("limiting the pool", where));
+    }
+
+    /// While more than this is reserved, the driver gives idle memory back whenever the program
+    /// synchronises a stream, an event or a context. Awaiting one does not count.
+    void set_release_threshold(std::size_t bytes,
+                               std::source_location where = std::source_location::current()) const {
+        state_->set_release_threshold(bytes, begin("setting the pool's release threshold", where));
+    }
+
+    /// Gives idle memory back, down to about `keep` bytes. Memory is idle once the driver has seen
+    /// its release done: to get it all, call `drain()` and synchronise the context first.
+    void trim(std::size_t keep = 0,
+              std::source_location where = std::source_location::current()) const {
+        const detail::operation op = begin("trimming the pool", where);
+        op.call(detail::cu::MemPoolTrimTo, state_->handle(op), keep);
+    }
+
+    /// Lets kernels on `peer` read and write its buffers, those that exist included. Peer access
+    /// between contexts does not cover a pool's memory.
+    void allow_access(const cudrive::device& peer,
+                      std::source_location where = std::source_location::current()) const {
+        const detail::operation op = begin("opening the pool to a peer", where);
+        state_->set_access(peer.native(), true, op);
+    }
+
+    /// Takes that back. No work on `peer` may still use its buffers.
+    void revoke_access(const cudrive::device& peer,
+                       std::source_location where = std::source_location::current()) const {
+        const detail::operation op = begin("closing the pool to a peer", where);
+        if (peer == device()) {
+            op.refuse(std::errc::invalid_argument, "its own device always has access");
+        }
+        state_->set_access(peer.native(), false, op);
+    }
+
+    /// Whether kernels on `gpu` can use its buffers.
+    [[nodiscard]] bool accessible_from(
+        const cudrive::device& gpu,
+        std::source_location where = std::source_location::current()) const {
+        const detail::operation op = begin("reading the pool's access list", where);
+        return detail::has_pool_access(state_->handle(op), gpu.native(), op);
+    }
+
+    /// Whether both are the same pool.
+    friend bool operator==(const memory_pool& a, const memory_pool& b) noexcept {
+        return a.state_.device == b.state_.device &&
+               a.state_.owner.operator->() == b.state_.owner.operator->();
+    }
+
+private:
+    friend detail::access;
+
+    explicit memory_pool(detail::pool_ref state) noexcept : state_{std::move(state)} {}
+
+    detail::operation begin(std::string_view doing, std::source_location where) const {
+        return {*state_.device, doing, where};
+    }
+
+    detail::pool_ref state_;
+};
+
+}  // namespace cudrive::inline v2

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cudrive/core/access.hpp>
+#include <cudrive/driver/context_state.hpp>
+#include <cudrive/gpu/context.hpp>
+#include <cudrive/memory/detail/pinned_store.hpp>
+#include <cudrive/memory/memory_stats.hpp>
+
+#include <cstddef>
+#include <source_location>
+
+namespace cudrive::inline v2 {
+
+/// Where pinned buffers come from. It keeps freed blocks for reuse, and rounds sizes up by at most
+/// a quarter, to 256 bytes at least. Any thread may use it.
+class pinned_cache {
+public:
+    /// The cache behind this context's pinned buffers.
+    [[nodiscard]] static pinned_cache of(const context& home) noexcept {
+        return pinned_cache{*detail::access::state(home)};
+    }
+
+    /// What it holds now.
+    [[nodiscard]] memory_stats stats(
+        std::source_location where = std::source_location::current()) const {
+        return store(where).stats();
+    }
+
+    /// Caps what is reserved. Idle blocks make way; a buffer that would still pass the cap is out
+    /// of memory. `no_limit` lifts it.
+    void set_limit(std::size_t bytes,
+                   std::source_location where = std::source_location::current()) const {
+        store(where).set_limit(bytes);
+    }
+
+    /// Lets go of idle blocks until at most `keep` bytes are reserved. The release queue frees
+    /// them, during which the driver holds up launches until the running kernels end.
+    void trim(std::size_t keep = 0,
+              std::source_location where = std::source_location::current()) const {
+        store(where).trim(keep);
+    }
+
+private:
+    explicit pinned_cache(detail::context_state& home) noexcept : context_{&home} {}
+
+    [[nodiscard]] detail::pinned_store& store(std::source_location where) const {
+        context_->status().require_intact({"using the pinned cache", context_->ordinal(), where});
+        return detail::pinned_store::of(*context_);
+    }
+
+    detail::context_state* context_;
+};
+
+}  // namespace cudrive::inline v2
