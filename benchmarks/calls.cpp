@@ -30,19 +30,42 @@ void raw_call(const rig& /*r*/, report& out) {
              rule::excess_at_most, 2});
 }
 
-void launch_cost(const rig& r, report& out) {
-    CUstream handle = r.stream.native();
-    const auto batch = [&](auto launch) {
+namespace {
+
+template <class Launch>
+contender launches_on(CUstream stream, Launch launch) {
+    return [=] {
         // The driver blocks a launch at about 1,020 queued. Draining is not timed.
         samples each = nanoseconds_each(100, launch);
-        check(cuStreamSynchronize(handle));
+        check(cuStreamSynchronize(stream));
         return each;
     };
-    const auto ours = [&] { return batch([&] { r.launch_tiny(r.stream); }); };
-    const auto bare = [&] { return batch([&] { r.launch_tiny_bare(handle); }); };
-    const auto taken = interleave(1000, {ours, bare});
+}
+
+}  // namespace
+
+void launch_cost(const rig& r, report& out) {
+    CUstream handle = r.stream.native();
+    const auto taken = interleave(1000, {launches_on(handle, [&] { r.launch_tiny(r.stream); }),
+                                         launches_on(handle, [&] { r.launch_tiny_bare(handle); })});
     out.add({"launch / cuLaunchKernel", "ns", median(taken[0]), median(taken[1]),
              rule::ratio_at_most, 1.02});
+}
+
+void launch_with_memory(const rig& r, report& out) {
+    CUstream handle = r.stream.native();
+    four_buffers m{r};
+    const auto subspans = [&] {
+        cudrive::launch(r.stream, m.sum, {}, m.out.subspan(0, 1), m.a.subspan(0, 2),
+                        m.b.subspan(0, 3), m.c.subspan(0, 4));
+    };
+    const auto taken = interleave(
+        2000, {launches_on(handle, [&] { m.launch(r.stream); }),
+               launches_on(handle, [&] { m.launch_bare(handle); }), launches_on(handle, subspans)});
+    out.add({"launch with four buffers / cuLaunchKernel", "ns", median(taken[0]), median(taken[1]),
+             rule::ratio_at_most, 1.02});
+    out.add({"launch with four subspans / cuLaunchKernel", "ns", median(taken[2]), median(taken[1]),
+             rule::ratio_at_most, 1.03});
 }
 
 }  // namespace bench

@@ -22,9 +22,11 @@ struct entry {
 constexpr auto entries = std::to_array<entry>({
     {"raw_call", bench::raw_call},
     {"launch", bench::launch_cost},
+    {"launch_with_memory", bench::launch_with_memory},
     {"buffer", bench::buffer_cost},
     {"round_trip", bench::round_trip},
     {"graph_replay", bench::graph_replay},
+    {"graph_update", bench::graph_update},
     {"wait_20ms", bench::wait_20ms},
     {"wait_1s", bench::wait_1s},
     {"cpu_per_completion", bench::cpu_per_completion},

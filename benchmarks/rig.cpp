@@ -18,6 +18,10 @@ __device__ unsigned long long now() {
 
 extern "C" __global__ void tiny(int* out, int a, int b) { *out = a + b; }
 
+extern "C" __global__ void sum(int* out, const int* a, const int* b, const int* c) {
+    *out = *a + *b + *c;
+}
+
 extern "C" __global__ void dawdle(unsigned long long nanoseconds) {
     const unsigned long long start = now();
     while (now() - start < nanoseconds) {}
@@ -35,6 +39,11 @@ void fail(CUresult result, std::source_location where) {
     cuGetErrorName(result, &name);
     throw std::runtime_error{std::string{name != nullptr ? name : "?"} + " at " +
                              where.file_name() + ":" + std::to_string(where.line())};
+}
+
+four_buffers::four_buffers(const rig& r)
+    : sum{r.code, "sum"}, out{r.stream, 8}, a{r.stream, 8}, b{r.stream, 8}, c{r.stream, 8} {
+    check(cuKernelGetFunction(&bare_sum, sum.native()));
 }
 
 rig::rig() : code{context, cudrive::jit::compile(gpu.arch(), source)} {

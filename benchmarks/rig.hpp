@@ -57,6 +57,24 @@ struct rig {
     int* cell = scratch.data();
 };
 
+/// A kernel that takes four buffers of the rig's stream.
+struct four_buffers {
+    explicit four_buffers(const rig& r);
+
+    void launch(const cudrive::stream& on) { cudrive::launch(on, sum, {}, out, a, b, c); }
+
+    void launch_bare(CUstream on) {
+        std::array<int*, 4> values{out.data(), a.data(), b.data(), c.data()};
+        std::array<void*, 4> args{};
+        for (std::size_t i = 0; i < args.size(); ++i) args[i] = static_cast<void*>(&values[i]);
+        check(cuLaunchKernel(bare_sum, 1, 1, 1, 1, 1, 1, 0, on, args.data(), nullptr));
+    }
+
+    cudrive::kernel<void(int*, const int*, const int*, const int*)> sum;
+    CUfunction bare_sum = nullptr;
+    cudrive::device_buffer<int> out, a, b, c;
+};
+
 using bare_event = std::unique_ptr<CUevent_st, decltype(&cuEventDestroy)>;
 
 /// An event without timing.

@@ -7,8 +7,10 @@ namespace bench {
 
 void raw_call(const rig& r, report& out);
 void launch_cost(const rig& r, report& out);
+void launch_with_memory(const rig& r, report& out);
 void buffer_cost(const rig& r, report& out);
 void graph_replay(const rig& r, report& out);
+void graph_update(const rig& r, report& out);
 void round_trip(const rig& r, report& out);
 void many_streams(const rig& r, report& out);
 void cpu_per_completion(const rig& r, report& out);

@@ -12,9 +12,9 @@ test_sources = []   # parts of the one doctest suite
 test_depends = []   # what that suite runs or loads
 test_env = {}       # how it finds those
 
-foreach folder : ['support', 'loader', 'api', 'callback', 'gpu', 'memory', 'kernel', 'async',
-                  'jit', 'graph', 'texture', 'ipc', 'notify', 'io', 'interop', 'sim', 'programs',
-                  'survival']
+foreach folder : ['support', 'loader', 'api', 'callback', 'lifetime', 'gpu', 'memory', 'kernel',
+                  'async', 'jit', 'graph', 'texture', 'ipc', 'notify', 'io', 'interop', 'sim',
+                  'programs', 'survival']
   subdir(folder)
 endforeach
 if windows

@@ -52,7 +52,7 @@ DRIVER_TEST("results are there when a wait ends, on every kind of stream") {
         run_loop loop{policy};
         CHECK(sync_wait(loop, when_all(std::move(jobs))) == std::vector<int>(10, 50));
     }
-    CHECK(detail::access::state(r.stream).context->uses_words());
+    CHECK(detail::timeline_of(r.stream).context().uses_words());
     CHECK(test::current_context() == nullptr);
 }
 
@@ -61,9 +61,9 @@ DRIVER_TEST("waits work without stream memory operations") {
     if (test::isolated()) return;
     if (test::simulated()) test::reset_sim({.stream_memory_operations = false});
     const test::rig r;
-    if (!test::simulated()) detail::access::state(r.stream).context->stop_using_words();
+    if (!test::simulated()) detail::timeline_of(r.stream).context().stop_using_words();
     CHECK(sync_wait(count_up(r.stream, r.run, 200)) == 200);
-    CHECK(!detail::access::state(r.stream).context->uses_words());
+    CHECK(!detail::timeline_of(r.stream).context().uses_words());
     {
         const test::gate gate{r.stream, r.run};
         CHECK(sync_wait(wait(r.stream, 2ms)) == wait_status::timed_out);

@@ -189,16 +189,16 @@ DRIVER_TEST("graph: mistakes are refused by name, and add no node") {
 DRIVER_TEST("graph: a node keeps its kernel, also inside a child") {
     test::graph_rig r;
     std::optional<test::kernels> own{std::in_place, r.gpu};
-    const auto library_state = detail::access::state(own->code).weak();
+    const auto library_state = detail::weak_ref{detail::access::state(own->code).get()};
     std::optional<graph> built{std::in_place, r.gpu};
     body_of(built->add_child({}, graph{r.gpu}))
         .add_kernel({}, own->add, {.block = 4}, r.x, r.x, 6, 4U);
     own.reset();
     r.gpu.drain();
-    REQUIRE(!library_state.expired());
+    REQUIRE(static_cast<bool>(library_state.lock()));
     CHECK(r.after(executable_graph{*built}) == 6);
     built.reset();
-    CHECK(r.released([&] { return library_state.expired(); }));
+    CHECK(r.released([&] { return !library_state.lock(); }));
 }
 
 DRIVER_TEST("graph: a borrowed graph and library can be used, and stay their owner's") {

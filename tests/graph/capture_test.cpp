@@ -117,7 +117,6 @@ DRIVER_TEST("capture: a host call lives as long as any graph that can run it") {
     const test::gate held{r.stream, r.run};
     launch(r.stream, *replay);
     replay.reset();
-    r.gpu.drain();
     CHECK(!r.stream.query());  // dropping it did not wait
     CHECK(calls.use_count() == 2);
     held.open();
@@ -144,7 +143,7 @@ DRIVER_TEST("capture: what a graph kept is released where CUDA may be called") {
 DRIVER_TEST("capture: a kernel outlives its library's owners, whoever began the capture") {
     test::graph_rig r;
     std::optional<test::kernels> own{std::in_place, r.gpu};
-    const auto library_state = detail::access::state(own->code).weak();
+    const auto library_state = detail::weak_ref{detail::access::state(own->code).get()};
     const context_scope current{r.gpu};
     CUgraph raw = nullptr;
     REQUIRE(api::cuStreamBeginCapture(r.stream.native(), CU_STREAM_CAPTURE_MODE_GLOBAL) == 0);
@@ -152,7 +151,7 @@ DRIVER_TEST("capture: a kernel outlives its library's owners, whoever began the 
     REQUIRE(api::cuStreamEndCapture(r.stream.native(), &raw) == CUDA_SUCCESS);
     own.reset();
     r.gpu.drain();
-    REQUIRE(!library_state.expired());
+    REQUIRE(static_cast<bool>(library_state.lock()));
 
     CUgraphExec replay = nullptr;
     REQUIRE(api::cuGraphInstantiateWithFlags(&replay, raw, 0) == CUDA_SUCCESS);
@@ -160,7 +159,7 @@ DRIVER_TEST("capture: a kernel outlives its library's owners, whoever began the 
     CHECK(api::cuGraphLaunch(replay, r.stream.native()) == CUDA_SUCCESS);
     CHECK(test::contents(r.stream, r.x).back() == 3);
     CHECK(api::cuGraphExecDestroy(replay) == CUDA_SUCCESS);
-    CHECK(r.released([&] { return library_state.expired(); }));
+    CHECK(r.released([&] { return !library_state.lock(); }));
 }
 
 DRIVER_TEST("capture: a buffer made and dropped inside is two nodes, around all its uses") {

@@ -8,6 +8,7 @@
 #include "support/test.hpp"
 
 #include <cstddef>
+#include <utility>
 
 namespace {
 namespace conditional_test {
@@ -64,7 +65,7 @@ DRIVER_TEST("conditional: an if node runs its body when the condition is not zer
     const graph_condition chosen = r.built.make_condition();
     r.add_to(body_of(r.built.add_if(r.built.add_kernel({}, r.steer, {}, chosen, r.x, 2), chosen)),
              1);
-    const executable_graph replay{r.built};
+    const executable_graph replay{std::exchange(r.built, graph{r.gpu})};  // it outlives the graph
     for (const int expected : {1, 2, 2}) CHECK(r.after(replay) == expected);
 }
 

@@ -1,1 +1,7 @@
-test_sources += files('build_test.cpp', 'capture_test.cpp', 'conditional_test.cpp')
+test_sources += files(
+  'build_test.cpp',
+  'capture_test.cpp',
+  'conditional_test.cpp',
+  'faults_test.cpp',
+  'keeping_test.cpp',
+)

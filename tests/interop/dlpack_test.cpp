@@ -118,6 +118,25 @@ DRIVER_TEST("dlpack: the consumer's stream waits for the buffer's") {
     CHECK(test::contents(r.other, tensor) == std::vector(4, 7));
 }
 
+DRIVER_TEST("dlpack: the consumer's stream waits for every other that used the buffer") {
+    const test::rig r;
+    const cudrive::stream consumer{r.gpu};
+    cudrive::device_buffer<int> buffer{r.stream, 4};
+    std::optional<cudrive::stream> writer{std::in_place, r.gpu};
+    const test::gate gate{*writer, r.run};
+    cudrive::fill(*writer, buffer.span(), 7);
+    SUBCASE("one that is still there") {}
+    SUBCASE("one that has been dropped") {
+        writer.reset();
+    }
+    const auto tensor =
+        from_dlpack<int>(consumer, to_dlpack<DLManagedTensor>(consumer, std::move(buffer)));
+    linger();
+    CHECK(!consumer.query());
+    gate.open();
+    CHECK(test::contents(consumer, tensor) == std::vector(4, 7));
+}
+
 DRIVER_TEST("dlpack: exported memory outlasts the consumer's work") {
     const test::rig r;
     r.gpu.drain();

@@ -32,7 +32,7 @@ concept readable_into = requires(io::file from, stream on, Memory&& memory) {
     from.read(on, std::forward<Memory>(memory));
 };
 static_assert(readable_into<device_buffer<int>&> && readable_into<device_span<int>>);
-static_assert(!readable_into<device_buffer<int>> && !readable_into<device_span<const int>>);
+static_assert(!readable_into<device_span<const int>>);
 
 TEST_CASE("a file is created, kept or emptied as its mode says, and closed with its last copy") {
     const test::scratch_folder folder;

@@ -132,15 +132,13 @@ SIM_TEST("a launch with options is one enqueueing call, with no allocation") {
     const launch_config config{
         .grid = 2, .cluster = 2, .cooperative = true, .priority = -1, .overlap_previous = true};
     const std::uint64_t calls = test::sim().calls();
-    const std::uint64_t queries = test::sim().calls("cuStreamIsCapturing");
     const std::size_t allocations = test::allocations();
     launch(r.stream, r.run.add, config, value, value, 1, 1U);
     launch(r.stream, r.run.add.untyped(), config, value, value, 1, 1U);
     const std::size_t made = test::allocations() - allocations;
     CHECK(made == 0);
     CHECK(test::sim().calls("cuLaunchKernelEx") == 2);
-    CHECK(test::sim().calls("cuStreamIsCapturing") == queries + 2);
-    CHECK(test::sim().calls() == calls + 4);
+    CHECK(test::sim().calls() == calls + 2);
 }
 
 DRIVER_TEST("shared memory over 48 KiB needs the opt-in, which holds in other contexts too") {

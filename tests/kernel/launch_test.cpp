@@ -252,15 +252,19 @@ SIM_TEST("a launch, a copy and a record are one enqueueing call each, with no al
         CHECK(made == 0);
         return test::sim().calls() - calls;
     };
-    const std::uint64_t queries = test::sim().calls("cuStreamIsCapturing");
-    CHECK(cost([&] { launch(r.stream, r.run.add, {}, a, a, 1, 0U); }) == 2);
-    CHECK(cost([&] { launch(r.other, r.run.add.untyped(), {}, a, b, 1, 0U); }) == 2);
-    CHECK(test::sim().calls("cuLaunchKernel") == 2);
-    CHECK(test::sim().calls("cuStreamIsCapturing") == queries + 2);
-    CHECK(cost([&] { copy(r.stream, a, b); }) == 1);
-    CHECK(cost([&] { fill(r.stream, a, 7); }) == 1);
-    CHECK(cost([&] { r.stream.record(point); }) == 1);
-    CHECK(cost([&] { launch(r.stream, r.run.nothing, {.grid = 0}); }) == 0);
+    std::uint64_t queries = 0;
+    SUBCASE("on streams that only we can capture") {}
+    SUBCASE("with a query, on those whose handles have been taken") {
+        CHECK(r.stream.native() != r.other.native());
+        queries = 1;
+    }
+    CHECK(cost([&] { launch(r.stream, r.run.add, {}, a, a, 1, 0U); }) == 1 + queries);
+    CHECK(cost([&] { launch(r.other, r.run.add.untyped(), {}, a, b, 1, 0U); }) == 1 + queries);
+    CHECK(cost([&] { copy(r.stream, a, b); }) == 1 + queries);
+    CHECK(cost([&] { fill(r.stream, a, 7); }) == 1 + queries);
+    CHECK(cost([&] { r.stream.record(point); }) == 1 + queries);
+    CHECK(cost([&] { launch(r.stream, r.run.nothing, {.grid = 0}); }) == queries);
+    CHECK(test::sim().calls("cuLaunchKernel") == 2 + 2 * queries);
 }
 
 }  // namespace launch_test

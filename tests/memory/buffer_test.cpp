@@ -38,8 +38,8 @@ DRIVER_TEST("a buffer dropped while another stream uses it is not reused early")
     SUBCASE("noted by copy") {
         copy(r.other, *source, seen);
     }
-    SUBCASE("noted by hand, for a span") {
-        copy(r.other, source->span(), seen);
+    SUBCASE("noted by hand, for a bare pointer") {
+        copy(r.other, device_span<const int>{address, n}, seen);
         source->used_on(r.other);
     }
     SUBCASE("on a borrowed stream") {
@@ -102,10 +102,11 @@ DRIVER_TEST("a pinned block is reused, but only after its work") {
 SIM_TEST("a long-lived buffer keeps no stream alive, and forgets the finished ones") {
     const test::rig r;
     const device_buffer<int> weights{r.stream, 1};
+    r.stream.synchronize();
     for (int i = 0; i < 300; ++i) weights.used_on(stream{r.gpu});
     r.gpu.drain();
     CHECK(test::sim().live().streams == 2);
-    CHECK(detail::access::uses(weights)->others()->all().size() < 20);
+    CHECK(detail::access::used_resource(weights)->uses().all().size() < 20);
 }
 
 DRIVER_TEST("threads launch with one buffer on streams of their own") {

@@ -52,7 +52,8 @@ GPU_TEST("copy_batch: the driver takes a batch in one call") {
     device_buffer<int> values{on, 4};
     const auto start = reinterpret_cast<CUdeviceptr>(values.data());
     detail::copy_columns copies{{start, start}, {start + 4, start + 8}, {4, 4}};
-    CHECK(copies.enqueue_at_once(detail::access::state(on), detail::call_site{}));
+    detail::stream_operation op{detail::timeline_of(on), "testing", {}};
+    CHECK(copies.enqueue_at_once(op));
 }
 
 SIM_TEST("copy_batch: an old driver gets the copies one by one") {

@@ -1,3 +1,4 @@
+#include <cudrive/graph.hpp>
 #include <cudrive/memory.hpp>
 
 #include "support/capture.hpp"
@@ -8,6 +9,7 @@
 #include <array>
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <span>
 #include <thread>
 #include <vector>
@@ -85,9 +87,30 @@ DRIVER_TEST("registered memory: a view is registered once at a time") {
     launch(r.stream, r.run.dawdle, {}, 20'000'000ULL);
     copy(r.stream, there, first);
     first = {};
-    registered_memory second{r.gpu, view};  // waits for the first to end
+    registered_memory second{r.gpu, view};
     CHECK(values.back() == 8);
     CHECK(second.unregister().data() == values.data());
+}
+
+DRIVER_TEST("registered memory: once a view's is dropped, the GPU leaves the memory alone") {
+    const test::rig r;
+    device_buffer<int> there{r.stream, count};
+    fill(r.stream, there, 9);
+    ints samples(count);
+    std::optional<registered_memory<std::span<int>>> host{std::in_place, r.gpu, std::span{samples}};
+    const pinned_span<int> view = host->span();
+    launch(r.other, r.run.dawdle, {}, 50'000'000ULL);
+    r.other.wait(r.stream);
+    copy(r.other, there, view);
+    SUBCASE("as a scope ends") {
+        host.reset();
+    }
+    SUBCASE("while the stream is being captured") {
+        (void)capture(r.other, [&] { host.reset(); });
+    }
+    CHECK(samples.back() == 9);
+    CHECK(!is_pinned(samples.data()));
+    CHECK(error_from([&] { copy(r.other, there, view); }).code() == std::errc::bad_address);
 }
 
 DRIVER_TEST("registered memory: const memory can be read, and an empty range is no error") {

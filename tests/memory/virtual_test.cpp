@@ -135,6 +135,7 @@ DRIVER_TEST("virtual memory: a capture is unharmed, and holds the addresses that
     const error busy = error_from([&] { mapped_buffer<int>{range, 0, r.piece()}; });
     CHECK(mentions(busy, "being captured"));
     CHECK(capture.end() == 1);
+    test::wait_for_user_objects();
     CHECK(mapped_buffer<int>{range, 0, r.piece()}.size() == r.ints);
 }
 

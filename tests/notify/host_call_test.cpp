@@ -64,6 +64,7 @@ SIM_TEST("host_call: a closure that the driver turns down is destroyed once") {
     test::sim().fail("cuStreamAddCallback");
     CHECK(test::error_from([&] { host_call(stream, seen.closure()); }).function() ==
           "cuStreamAddCallback");
+    stream.device().drain();
     CHECK(seen.destroyed == 1);
     settle(stream);
     CHECK(seen.calls == 0);

@@ -43,20 +43,28 @@ SIM_TEST("a stand-in runs once a thread, or once a launch") {
 
 SIM_TEST("the simulator refuses freed memory, and faults on memory freed under queued work") {
     const test::rig r;
-    const device_span<int> stale = device_buffer<int>{r.stream, 4}.span();
+    const device_span<int> stale{device_buffer<int>{r.stream, 4}.data(), 4};
     CHECK(mentions(error_from([&] { fill(r.stream, stale, 0); }), "has been freed"));
 
     SUBCASE("a kernel is given it") {
         launch(r.other, r.run.add, {}, stale, stale, 0, 0U);
     }
-    SUBCASE("a span's stream was never noted") {
+    SUBCASE("a bare pointer's stream was never noted") {
         const sim::hold held = test::sim().hold(r.other.native());
-        fill(r.other, device_buffer<int>{r.stream, 4}.span(), 0);
+        fill(r.other, device_span<int>{device_buffer<int>{r.stream, 4}.data(), 4}, 0);
         r.stream.synchronize();
     }
     const error fault = error_from([&] { r.other.synchronize(); });
     CHECK(fault.code() == driver_code(CUDA_ERROR_ILLEGAL_ADDRESS));
     CHECK(mentions(fault, "freed"));
+}
+
+SIM_TEST("the simulator faults on memory that its stream has yet to allocate") {
+    const test::rig r;
+    const sim::hold held = test::sim().hold(r.stream.native());
+    device_buffer<int> early{r.stream, 4};
+    fill(r.other, device_span<int>{early.data(), 4}, 0);
+    CHECK(mentions(error_from([&] { r.other.synchronize(); }), "before its stream had allocated"));
 }
 
 SIM_TEST("a stand-in's exception explains the fault") {

@@ -1,4 +1,5 @@
 #include <cudrive/gpu.hpp>
+#include <cudrive/lifetime/user_object.hpp>
 #include <cudrive/sim/detail/machine.hpp>
 
 #include "support/allocations.hpp"
@@ -43,18 +44,16 @@ void record(const std::exception_ptr& failure) noexcept {
 
 [[maybe_unused]] const cudrive::error_handler default_handler = cudrive::set_error_handler(record);
 
-// The driver hands back a graph's loans in its own time. If one holds a library, unloading that
-// would break a later case's capture under compute-sanitizer.
-void wait_for_loans() {
-    auto& loans = cudrive::detail::id_table<cudrive::detail::user_object>::instance();
-    CHECK(eventually([&] { return loans.empty(); }));
-    cudrive::device{0}.drain();
-}
-
 }  // namespace
 
 bool simulated() {
     return setting("CUDRIVE_TEST_DRIVER") != "gpu";
+}
+
+void wait_for_user_objects() {
+    auto& lent = cudrive::detail::id_table<cudrive::detail::user_object>::instance();
+    CHECK(eventually([&] { return lent.empty(); }));
+    cudrive::device{0}.drain();
 }
 
 bool under_memcheck() {
@@ -146,7 +145,9 @@ fixture::~fixture() {
             CHECK(sim().reset().describe() == "");
         } else {
             cudrive::device{0}.drain();
-            if (under_memcheck()) wait_for_loans();
+            // What they keep would count as a later case's, and under compute-sanitizer unloading
+            // a library would break its capture.
+            wait_for_user_objects();
         }
     }
     for (const std::string& message : take_reported()) FAIL_CHECK("reported: ", message);

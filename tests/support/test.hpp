@@ -44,6 +44,9 @@ bool under_memcheck();
 /// `if (test::not_for_memcheck(why)) return;` skips the case then.
 bool not_for_memcheck(std::string_view why);
 
+/// Waits until the driver has handed back what its graphs kept, which it does in its own time.
+void wait_for_user_objects();
+
 /// Takes the messages of all that has gone to the error handler so far.
 std::vector<std::string> take_reported();
 

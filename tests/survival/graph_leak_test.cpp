@@ -1,5 +1,5 @@
 // Driver 580 never frees a block of each executable graph that has a user object and was launched.
-// These cases hold cudrive to that loss, whatever it is on the driver at hand, and to no other.
+// So cudrive attaches none unless other code may launch the graph, and then only one.
 #include <cudrive/api/driver.hpp>
 #include <cudrive/gpu.hpp>
 #include <cudrive/graph.hpp>
@@ -73,14 +73,20 @@ graph kernels_and_a_closure(const test::rig& r) {
     });
 }
 
-GPU_TEST("survival: an executable graph loses no more host memory than a bare one") {
+GPU_TEST("survival: an executable graph loses no host memory, unless its handle is taken") {
     if (cannot_measure()) return;
     const test::rig r;
     const context_scope current{r.gpu};
     const double bare = loss("a bare graph", r, [&] { run_bare_graph(r.stream.native()); });
     const double ours = loss("an executable graph", r,
                              [&] { launch(r.stream, executable_graph{kernels_and_a_closure(r)}); });
-    CHECK(ours <= bare + noise);
+    const double shared = loss("one whose graph's handle was taken", r, [&] {
+        const graph source = kernels_and_a_closure(r);
+        (void)source.native();
+        launch(r.stream, executable_graph{source});
+    });
+    CHECK(ours <= noise);
+    CHECK(shared <= bare + noise);
 }
 
 GPU_TEST("survival: capturing, updating and launching a graph lose no host memory") {

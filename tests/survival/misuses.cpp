@@ -37,7 +37,6 @@ void launching(double real, int whole) {
     launch(on, typed, {}, floats, whole);          // says: would narrow
     launch(on, typed, {}, fixed, 1U);              // says: would lose its const
     launch(on, untyped, {}, host);                 // says: a buffer, a span or a trivially copyable
-    kernel_argument wide{std::array<int, 8>{}};    // says: cannot be a temporary
 }
 
 void signatures() {
@@ -61,6 +60,7 @@ void copying() {
 void elements() {
     (void)sizeof(device_buffer<std::string>);      // concept: gpu_element
     (void)sizeof(pinned_span<std::vector<int>>);   // concept: gpu_element
+    (void)sizeof(device_buffer<tensor_map>);       // concept: gpu_element
     (void)code.global<std::string>("name");        // concept: gpu_element
     texel_array<std::array<float, 3>> rgb{on.device(), {4}};  // says: channels
 }
@@ -75,10 +75,8 @@ void graphs(const graph& built, const executable_graph& replay) {
 
 void transfers(const io::file& file) {
     (void)io::upload(on, host, floats);
-    (void)io::upload(on, std::vector<float>(4), floats);        // concept: lasting_range
-    (void)io::upload(on, host, device_buffer<float>{on, 4});    // concept: lasting
-    (void)io::download(on, floats, std::vector<float>(4));      // concept: lasting_range
-    (void)file.read(on, device_buffer<int>{on, 4});             // concept: lasting
+    (void)io::upload(on, host, ints);              // concept: copyable_to
+    (void)file.read(on, fixed);                    // concept: copyable_to
 }
 
 void tasks() {

@@ -1,7 +1,6 @@
 // All the workflows at once, on many threads, for CUDRIVE_SOAK_SECONDS. To find which one
 // makes memory grow, CUDRIVE_SOAK_WORKFLOW names the only one to run.
 #include <cudrive/gpu.hpp>
-#include <cudrive/graph.hpp>
 
 #include "support/allocations.hpp"
 #include "support/process.hpp"
@@ -19,10 +18,7 @@
 #include <exception>
 #include <fstream>
 #include <functional>
-#include <memory>
-#include <optional>
 #include <string>
-#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -78,50 +74,16 @@ std::vector<test::workflow> chosen_workflows() {
     return chosen;
 }
 
-/// Runs one thread's workflows. Driver 580 loses memory with each executable graph, which
-/// graph_leak_test.cpp measures, so after its first "graphs" a thread updates one instead.
-class runner {
-public:
-    explicit runner(const test::rig& own) : rig_{&own} {}
-
-    bool run(const test::workflow& next) {
-        if (next.name != std::string_view{"graphs"}) return next.run(*rig_);
-        const bool right = replay_ || next.run(*rig_);
-        return update_graph() && right;
-    }
-
-private:
-    bool update_graph() {
-        const stream& on = rig_->stream;
-        device_buffer<int> values{on, 4};
-        const auto calls = std::make_shared<std::atomic<int>>(0);
-        const graph step = capture(on, [&] {
-            launch(on, rig_->run.add, {.block = 4}, values, values, 1, 4U);
-            host_call(on, [calls] { ++*calls; });
-        });
-        if (!replay_) replay_.emplace(step);
-        replay_->update(step);
-        fill(on, values, 0);
-        launch(on, *replay_);
-        launch(on, *replay_);
-        return test::contents(on, values)[3] == 2 && *calls == 2;
-    }
-
-    const test::rig* rig_;
-    std::optional<executable_graph> replay_;
-};
-
 // Each thread runs at least as many workflows as there are, so a leak in any shows in every round.
 std::size_t run_round(const std::vector<test::rig>& rigs, seconds length) {
     const auto end = std::chrono::steady_clock::now() + length;
     const auto all = chosen_workflows();
     std::atomic<std::size_t> runs{0};
     const auto work = [&](std::size_t me) {
-        runner mine{rigs[me]};
         for (std::size_t i = 0; i < all.size() || std::chrono::steady_clock::now() < end; ++i) {
             const test::workflow& next = all[(me + i) % all.size()];
             try {
-                if (!mine.run(next)) FAIL_CHECK("wrong result: ", std::string{next.name});
+                if (!next.run(rigs[me])) FAIL_CHECK("wrong result: ", std::string{next.name});
                 // Or they could drop memory faster than the driver frees it.
                 if (i % all.size() == me % all.size()) rigs[me].gpu.drain();
                 ++runs;

@@ -32,7 +32,6 @@ using test::rig;
 template <class Memory>
 bool computes_in(const rig& r, Memory&& memory) {
     const auto four = memory.subspan(0, 4);
-    memory.used_on(r.stream);
     copy_blocking(r.stream, std::array{1, 2, 3, 4}, four);
     launch(r.other, r.run.add, {.block = 4}, memory, memory, 10, 4U);
     const bool right = test::contents(r.other, four) == std::vector{11, 12, 13, 14};
@@ -151,8 +150,10 @@ bool graphs(const rig& r) {
     const executable_graph replay{adding(1)};
     launch(r.stream, replay);
     launch(r.stream, replay);
+    replay.update(adding(100));
+    launch(r.stream, replay);
     launch(r.stream, executable_graph{adding(10)});
-    return test::contents(r.stream, values)[3] == 12 && *calls == 3;
+    return test::contents(r.stream, values)[3] == 112 && *calls == 4;
 }
 
 bool files(const rig& r) {

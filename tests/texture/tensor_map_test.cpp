@@ -30,7 +30,7 @@ constexpr bool same(Ours ours, Theirs theirs) {
     return static_cast<int>(ours) == static_cast<int>(theirs);
 }
 
-static_assert(sizeof(tensor_map) == sizeof(CUtensorMap) &&
+static_assert(detail::parameter_size<tensor_map> == sizeof(CUtensorMap) &&
               std::is_trivially_copyable_v<tensor_map>);
 static_assert(same(tensor_type::float16, CU_TENSOR_MAP_DATA_TYPE_FLOAT16));
 static_assert(same(tensor_type::bfloat16, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16));

@@ -8,10 +8,12 @@
 #include <cudrive/core/intrusive_list.hpp>
 #include <cudrive/core/os/process.hpp>
 #include <cudrive/core/with_location.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
+#include <cudrive/gpu/detail/event_state.hpp>
 #include <cudrive/gpu/event.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/lifetime/marker.hpp>
+#include <cudrive/lifetime/stream_clock.hpp>
+#include <cudrive/lifetime/stream_operation.hpp>
 #include <cudrive/lifetime/watch_list.hpp>
 
 #include <concepts>
@@ -32,26 +34,31 @@ concept gpu_work = std::same_as<T, stream> || std::same_as<T, event>;
 
 namespace detail {
 
-inline void aim(watch& at, const stream& target, std::source_location where) {
-    const stream_ref& ref = access::state(target);
-    const stream_operation op{ref, "awaiting a stream", where};
+// Each gives the point that the host will have seen done.
+
+inline stream_clock::point aim(watch& at, const stream& target, std::source_location where) {
+    timeline& line = timeline_of(target);
+    const stream_operation op{line, "awaiting a stream", where};
     op.refuse_capture();
-    at.point = marker::place(*ref.context, ref.handle, op);
+    const stream_clock::point end = line.now();
+    at.point = marker::place(line.context(), line.handle(), op);
     // The rest is done while the GPU is busy, and so costs no latency.
-    unsigned long long id = ref.id;
-    if (!ref.owner) op.call(cu::StreamGetId, ref.handle, &id);
+    unsigned long long id = line.id;
+    if (line.borrowed) op.call(cu::StreamGetId, line.handle(), &id);
     at.lane = {id, os::this_thread()};
-    at.status = &ref.context->status();
+    at.status = &line.context().status();
     at.site = {op.doing, op.device, where};
+    return end;
 }
 
 // A word written now would also cover the work queued since the event, so the event is polled.
-inline void aim(watch& at, const event& target, std::source_location where) {
-    const event_ref& ref = access::state(target);
-    at.site = ref.begin("awaiting an event", where);
-    at.point = marker::at(ref.handle);
-    at.lane = {reinterpret_cast<std::uintptr_t>(ref.handle), {}};
-    at.status = ref.status;
+inline stream_clock::point aim(watch& at, const event& target, std::source_location where) {
+    event_state& state = *access::state(target);
+    at.site = state.status->require_callable(state.site("awaiting an event", where));
+    at.point = marker::at(state.handle);
+    at.lane = {reinterpret_cast<std::uintptr_t>(state.handle), {}};
+    at.status = state.status;
+    return state.point();
 }
 
 /// `Result` is `wait_status`, or void for a wait that has no limits of its own.
@@ -71,11 +78,22 @@ public:
         return suspension::await_suspend(caller);
     }
 
-    Result await_resume() const { return static_cast<Result>(conclude()); }
+    Result await_resume() const {
+        const wait_status ending = conclude();
+        if (awaited_.of && ending == wait_status::done) tell_reached();
+        return static_cast<Result>(ending);
+    }
 
 private:
     [[gnu::flatten]] void prepare() override {
-        aim(*this, static_cast<const Target&>(target_), where());
+        awaited_ = aim(*this, static_cast<const Target&>(target_), where());
+    }
+
+    [[gnu::noinline]] void tell_reached() const {
+        if constexpr (std::is_same_v<Target, event>) {
+            if (access::state(target_)->point() != awaited_) return;  // it was recorded anew
+        }
+        awaited_.reached();
     }
 
     [[gnu::flatten]] bool poll() override {
@@ -101,6 +119,7 @@ private:
     // the co_await lasts that long.
     std::conditional_t<std::is_same_v<Target, event>, event, std::reference_wrapper<const stream>>
         target_;
+    stream_clock::point awaited_;
 };
 
 }  // namespace detail

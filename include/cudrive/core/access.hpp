@@ -11,10 +11,10 @@ struct access {
         return object.state_;
     }
 
-    /// An object's record of the streams that use it. A view gives null.
+    /// What work on an object uses; see lifetime/use.hpp.
     template <class Object>
-    static auto uses(const Object& object) noexcept -> decltype(object.uses()) {
-        return object.uses();
+    static auto used_resource(const Object& object) noexcept -> decltype(object.used_resource()) {
+        return object.used_resource();
     }
 
     template <class Object, class... Args>

@@ -16,4 +16,12 @@ Handle publish_once(std::atomic<Handle>& slot, Make make, const Discard& discard
     return existing;
 }
 
+/// Makes `value` at least `least`.
+template <class Number>
+void raise_to(std::atomic<Number>& value, Number least) noexcept {
+    Number now = value.load();
+    while (now < least && !value.compare_exchange_weak(now, least)) {
+    }
+}
+
 }  // namespace cudrive::inline v2::detail

@@ -12,6 +12,7 @@
 #include <cuda.h>
 
 #include <atomic>
+#include <cstdint>
 
 namespace cudrive::inline v2::detail {
 
@@ -78,6 +79,9 @@ public:
 
     device_state* device;
     extension_slot pinned;
+    /// Counts the points taken in its streams; see lifetime/stream_clock.hpp.
+    std::atomic<std::uint64_t> clock{1};
+    std::atomic<std::uint64_t> synchronised_at{0};
 
 private:
     const driver_status* status_;

@@ -5,6 +5,7 @@
 #include <cudrive/core/publish.hpp>
 #include <cudrive/core/scope_guard.hpp>
 #include <cudrive/driver/explanation.hpp>
+#include <cudrive/driver/extension.hpp>
 #include <cudrive/driver/green_contexts.hpp>
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/driver/per_driver.hpp>
@@ -113,6 +114,8 @@ public:
             if (device->primary.load() != nullptr) cu::DevicePrimaryCtxRelease(device->handle);
         }
     }
+
+    extension_slot captures;
 
 private:
     /// The driver reuses handles, and does not promise a green context an id of its own.

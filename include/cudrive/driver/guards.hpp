@@ -11,9 +11,15 @@ namespace cudrive::inline v2::detail {
 /// Makes a context current, if it is not already, and then restores the caller's.
 class [[nodiscard]] context_guard : immovable {
 public:
+    context_guard() = default;
+
     /// A null `wanted` does nothing.
-    context_guard(CUcontext wanted, const call_site& site)
-        : pushed_{wanted != nullptr && push(wanted, site)} {}
+    context_guard(CUcontext wanted, const call_site& site) {
+        if (wanted != nullptr) enter(wanted, site);
+    }
+
+    /// `wanted` is the same each time.
+    void enter(CUcontext wanted, const call_site& site) { pushed_ = pushed_ || push(wanted, site); }
 
     ~context_guard() {
         CUcontext popped = nullptr;
@@ -29,7 +35,7 @@ private:
         return true;
     }
 
-    bool pushed_;
+    bool pushed_ = false;
 };
 
 /// Lets this thread query, allocate and free without invalidating a graph capture that is under
@@ -58,6 +64,19 @@ inline bool is_capturing(CUstream stream, const call_site& site) {
     if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return true;
     site.check(cu::StreamIsCapturing, result);
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+struct capture_info {
+    CUgraph graph = nullptr;  ///< null if the stream has no capture, or a broken one
+    cuuint64_t id = 0;
+};
+
+inline capture_info capture_of(CUstream stream, const call_site& site) {
+    if (stream == CU_STREAM_LEGACY) return {};  // it never has one, and asking can fail
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    capture_info found;
+    site.call(cu::StreamGetCaptureInfo, stream, &status, &found.id, &found.graph, nullptr, nullptr);
+    return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? found : capture_info{};
 }
 
 }  // namespace cudrive::inline v2::detail

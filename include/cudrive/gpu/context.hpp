@@ -4,6 +4,7 @@
 #include <cudrive/driver/driver_state.hpp>
 #include <cudrive/driver/green_contexts.hpp>
 #include <cudrive/driver/operation.hpp>
+#include <cudrive/gpu/detail/stream_table.hpp>
 #include <cudrive/gpu/device.hpp>
 #include <cudrive/gpu/device_attributes.hpp>
 #include <cudrive/lifetime/release_queue.hpp>
@@ -105,15 +106,16 @@ public:
                     : "");
     }
 
-    /// Blocks until all its streams are idle.
+    /// Blocks until all its streams are idle. Throws while one of them is being captured, since the
+    /// driver would break that capture.
     void synchronize(std::source_location where = std::source_location::current()) const {
         const auto op = detail::operation::inside(*state_, "synchronising a context", where);
-        op.call(detail::cu::CtxSynchronize);
+        detail::stream_table::of(*state_).synchronize(*state_, op);
     }
 
     /// The same as `device().drain()`.
     void drain(std::source_location where = std::source_location::current()) const {
-        detail::release_queues::of(*state_->device).drain(where);
+        detail::release_queue::of(*state_->device).drain(where);
     }
 
     /// Whether both are the same context.

@@ -69,7 +69,6 @@ public:
                         "; the driver sees ", all.size());
         }
         state_ = all[static_cast<std::size_t>(ordinal)].get();
-        detail::release_queues::of(*state_);
     }
 
     /// Its place among the visible GPUs, from 0.
@@ -160,7 +159,7 @@ public:
     /// Blocks until all that was dropped so far has been released, which may take the GPU work
     /// that uses it. What waits for a graph capture to end is left.
     void drain(std::source_location where = std::source_location::current()) const {
-        detail::release_queues::of(*state_).drain(where);
+        detail::release_queue::of(*state_).drain(where);
     }
 
     /// Whether both are the same GPU.

@@ -5,14 +5,14 @@
 #include <cudrive/driver/feature.hpp>
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/gpu/detail/event_state.hpp>
+#include <cudrive/lifetime/counted.hpp>
+#include <cudrive/lifetime/stream_clock.hpp>
 
 #include <cuda.h>
 
 #include <chrono>
 #include <source_location>
-#include <string_view>
 #include <system_error>
 #include <utility>
 
@@ -22,35 +22,6 @@ namespace detail {
 
 inline constexpr feature interprocess_events{"interprocess events",
                                              CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED};
-
-struct event_state final : release_job {
-    explicit event_state(context_state& home) noexcept : context{&home} {}
-
-    void dispose(owned_job self) noexcept {
-        if (handle != nullptr)
-            release_queues::of(*context->device).releases.submit(std::move(self));
-    }
-
-    void release() override {
-        call_site{"destroying an event", context->ordinal(), std::source_location::current()}.call(
-            cu::EventDestroy, handle);
-    }
-
-    context_state* context;
-    CUevent handle = nullptr;
-};
-
-struct event_ref {
-    operation begin(std::string_view doing, std::source_location where) const {
-        return {*status,
-                {doing, owner ? owner->context->ordinal() : call_site::no_device, where},
-                nullptr};
-    }
-
-    CUevent handle;
-    const driver_status* status;
-    shared_handle<event_state> owner;
-};
 
 }  // namespace detail
 
@@ -74,22 +45,28 @@ public:
         CUevent handle, std::source_location where = std::source_location::current()) {
         const detail::call_site site{.doing = "borrowing an event", .where = where};
         if (handle == nullptr) site.refuse(std::errc::invalid_argument, "the handle is null");
-        return event{detail::event_ref{handle, &detail::driver_state::get(site).status(), {}}};
+        return event{detail::make_ref<detail::event_state>(detail::driver_state::get(site).status(),
+                                                           handle)};
     }
 
     /// The driver's handle.
-    [[nodiscard]] CUevent native() const noexcept { return state_.handle; }
+    [[nodiscard]] CUevent native() const noexcept { return state_->handle; }
 
     /// Whether the work before its latest recording is done.
     [[nodiscard]] bool query(std::source_location where = std::source_location::current()) const {
-        const detail::operation op = state_.begin("querying an event", where);
-        return op.query(detail::cu::EventQuery, native());
+        const detail::operation op = state_->begin("querying an event", where);
+        const detail::stream_clock::point point = state_->point();
+        const bool done = op.query(detail::cu::EventQuery, native());
+        if (done) point.reached();
+        return done;
     }
 
     /// Blocks this thread until `query()` would be true.
     void synchronize(std::source_location where = std::source_location::current()) const {
-        const detail::operation op = state_.begin("synchronising an event", where);
+        const detail::operation op = state_->begin("synchronising an event", where);
+        const detail::stream_clock::point point = state_->point();
         op.call(detail::cu::EventSynchronize, native());
+        point.reached();
     }
 
     /// Whether both are the same event.
@@ -100,10 +77,11 @@ public:
 private:
     friend detail::access;
 
-    explicit event(detail::event_ref state) noexcept : state_{std::move(state)} {}
+    explicit event(detail::ref<detail::event_state> state) noexcept : state_{std::move(state)} {}
 
-    static detail::event_ref create(detail::context_state& home, event_options options,
-                                    std::source_location where) {
+    static detail::ref<detail::event_state> create(detail::context_state& home,
+                                                   event_options options,
+                                                   std::source_location where) {
         const detail::operation op{home, "creating an event", where};
         if (options.interprocess) {
             if (options.timing) {
@@ -111,22 +89,22 @@ private:
             }
             detail::interprocess_events.require(home.device->handle, op);
         }
-        const detail::shared_handle<detail::event_state> owner{std::in_place, home};
+        auto made = detail::make_ref<detail::event_state>(home, options.timing);
         const unsigned flags = (options.timing ? 0U : unsigned{CU_EVENT_DISABLE_TIMING}) |
                                (options.blocking ? unsigned{CU_EVENT_BLOCKING_SYNC} : 0U) |
                                (options.interprocess ? unsigned{CU_EVENT_INTERPROCESS} : 0U);
-        op.call(detail::cu::EventCreate, &owner->handle, flags);
-        return {owner->handle, &home.status(), owner};
+        made->create(op, detail::cu::EventCreate, detail::cu::EventDestroy, flags);
+        return made;
     }
 
-    detail::event_ref state_;
+    detail::shared_ref<detail::event_state> state_;
 };
 
 /// The GPU time between two events. Both must have `.timing` and be done.
 [[nodiscard]] inline std::chrono::duration<double, std::milli> elapsed(
     const event& from, const event& to,
     std::source_location where = std::source_location::current()) {
-    const detail::operation op = detail::access::state(from).begin("timing two events", where);
+    const detail::operation op = detail::access::state(from)->begin("timing two events", where);
     float milliseconds = 0;
     const CUresult result =
         detail::try_call(detail::cu::EventElapsedTime, &milliseconds, from.native(), to.native());

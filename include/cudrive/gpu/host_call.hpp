@@ -1,15 +1,12 @@
 #pragma once
 
-#include <cudrive/core/access.hpp>
-#include <cudrive/gpu/detail/capture.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/lifetime/stream_operation.hpp>
 #include <cudrive/lifetime/user_object.hpp>
 
 #include <cuda.h>
 
 #include <concepts>
-#include <memory>
 #include <source_location>
 #include <type_traits>
 #include <utility>
@@ -18,13 +15,10 @@ namespace cudrive::inline v2 {
 
 namespace detail {
 
-inline void enqueue_closure(std::unique_ptr<user_object> closure, CUstream stream,
-                            const call_site& site) {
-    if (is_capturing(stream, site)) {
-        CUgraph graph = capture_of(stream, site).graph;
-        if (graph == nullptr) site.fail(cu::LaunchHostFunc, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-        site.call(cu::LaunchHostFunc, stream, user_object::run,
-                  attach(graph, std::move(closure), site));
+inline void enqueue_closure(user_object& closure, stream_operation& op) {
+    if (op.capturing()) {
+        op.take(closure, true);
+        op.call(cu::LaunchHostFunc, op.stream(), user_object::run, closure.id());
         return;
     }
     // Unlike cuLaunchHostFunc, this calls back exactly once even if the context fails.
@@ -32,8 +26,7 @@ inline void enqueue_closure(std::unique_ptr<user_object> closure, CUstream strea
         if (status == CUDA_SUCCESS) user_object::run(id);
         user_object::hand_back(id);
     };
-    user_object::lend(std::move(closure),
-                      [&](void* id) { site.call(cu::StreamAddCallback, stream, reached, id, 0); });
+    closure.lend([&] { op.call(cu::StreamAddCallback, op.stream(), reached, closure.id(), 0); });
 }
 
 }  // namespace detail
@@ -46,11 +39,10 @@ template <class Function>
     requires std::invocable<std::decay_t<Function>&>
 void host_call(const stream& on, Function&& function,
                std::source_location where = std::source_location::current()) {
-    const detail::stream_ref& target = detail::access::state(on);
-    const detail::stream_operation op{target, "queueing a host call", where};
+    detail::timeline& line = detail::timeline_of(on);
+    detail::stream_operation op{line, "queueing a host call", where};
     detail::enqueue_closure(
-        detail::make_user_object(*target.context->device, std::forward<Function>(function)),
-        target.handle, op);
+        *detail::make_closure(*line.context().device, std::forward<Function>(function)), op);
 }
 
 }  // namespace cudrive::inline v2

@@ -6,13 +6,13 @@
 #include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/device.hpp>
 #include <cudrive/gpu/event.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/stream_clock.hpp>
+#include <cudrive/lifetime/stream_operation.hpp>
 
 #include <cuda.h>
 
 #include <source_location>
 #include <system_error>
-#include <utility>
 
 namespace cudrive::inline v2 {
 
@@ -36,10 +36,11 @@ public:
     /// A new stream, which does not synchronise with the legacy one.
     explicit stream(const cudrive::context& home, stream_options options = {},
                     std::source_location where = std::source_location::current())
-        : state_{create(*detail::access::state(home), options, where)} {}
+        : state_{detail::stream_state::create(*detail::access::state(home), options.priority,
+                                              where)} {}
 
-    /// Wraps someone else's stream. It must outlive its use here, the release of buffers that were
-    /// used on it included.
+    /// Wraps someone else's stream. Its owner may destroy it once its work is done, and this, its
+    /// copies and the buffers that were made on it or told of it with `used_on` are gone.
     [[nodiscard]] static stream borrow(
         CUstream handle, std::source_location where = std::source_location::current()) {
         const detail::call_site site{.doing = "borrowing a stream", .where = where};
@@ -51,7 +52,7 @@ public:
         driver.status().require_callable(site);
         CUcontext home = nullptr;
         site.call(detail::cu::StreamGetCtx, handle, &home);
-        return stream{detail::stream_ref{handle, &driver.context(home, site), {}}};
+        return wrap(driver.context(home, site), handle);
     }
 
     /// The same for a stream of `home`, or for its default streams: null and `CU_STREAM_LEGACY`
@@ -60,8 +61,10 @@ public:
         const cudrive::context& home, CUstream handle,
         std::source_location where = std::source_location::current()) {
         detail::context_state* state = detail::access::state(home);
+        const detail::call_site site{"borrowing a stream", state->ordinal(), where};
+        state->status().require_intact(site);
         if (!detail::is_default_stream(handle)) {
-            const detail::operation op{*state, "borrowing a stream", where};
+            const detail::operation op{state->status(), site, nullptr};
             CUcontext actual = nullptr;
             op.call(detail::cu::StreamGetCtx, handle, &actual);
             if (actual != home.native()) {
@@ -69,11 +72,15 @@ public:
                           "it belongs to another context: use borrow(handle)");
             }
         }
-        return stream{detail::stream_ref{handle != nullptr ? handle : CU_STREAM_LEGACY, state, {}}};
+        return wrap(*state, handle != nullptr ? handle : CU_STREAM_LEGACY);
     }
 
-    /// The driver's handle, never null.
-    [[nodiscard]] CUstream native() const noexcept { return state_.handle; }
+    /// The driver's handle, never null. From now on each operation asks whether other code is
+    /// capturing the stream, which takes some nanoseconds.
+    [[nodiscard]] CUstream native() const noexcept {
+        if (!line().may_be_captured.load()) line().may_be_captured.store(true);
+        return line().handle();
+    }
 
     /// Converts to `cuda::stream_ref`, given `<cudrive/interop/cccl.hpp>`.
     template <class View>
@@ -84,7 +91,7 @@ public:
 
     /// The context that it is in.
     [[nodiscard]] cudrive::context context() const noexcept {
-        return detail::access::make<cudrive::context>(*state_.context);
+        return detail::access::make<cudrive::context>(line().context());
     }
 
     /// The GPU that it is on.
@@ -93,16 +100,16 @@ public:
     /// Its priority, after clamping.
     [[nodiscard]] int priority(std::source_location where = std::source_location::current()) const {
         int value = 0;
-        detail::stream_operation{state_, "reading a stream's priority", where}.call(
-            detail::cu::StreamGetPriority, native(), &value);
+        const detail::stream_operation op{line(), "reading a stream's priority", where};
+        op.call(detail::cu::StreamGetPriority, op.stream(), &value);
         return value;
     }
 
     /// Marks the work queued so far with `point`. One driver call.
     void record(const event& point,
                 std::source_location where = std::source_location::current()) const {
-        detail::stream_operation{state_, "recording an event", where}.call(
-            detail::cu::EventRecord, point.native(), native());
+        detail::stream_operation op{line(), "recording an event", where};
+        detail::access::state(point)->record(op);
     }
 
     /// Marks the work queued so far with a new event.
@@ -116,8 +123,8 @@ public:
     /// Makes later work here wait for `point`. The host does not wait.
     void wait(const event& point,
               std::source_location where = std::source_location::current()) const {
-        detail::stream_operation{state_, "making a stream wait", where}.call(
-            detail::cu::StreamWaitEvent, native(), point.native(), 0);
+        detail::stream_operation op{line(), "making a stream wait", where};
+        detail::access::state(point)->hold_up(op);
     }
 
     /// Makes later work here wait for the work queued in `other` so far. The host does not wait.
@@ -128,42 +135,50 @@ public:
 
     /// Whether all its work is done.
     [[nodiscard]] bool query(std::source_location where = std::source_location::current()) const {
-        const detail::stream_operation op{state_, "querying a stream", where};
+        const detail::stream_operation op{line(), "querying a stream", where};
         op.refuse_capture();
         const detail::relaxed_capture relaxed;
-        return op.query(detail::cu::StreamQuery, native());
+        const detail::stream_clock::point end = line().now();
+        const bool done = op.query(detail::cu::StreamQuery, op.stream());
+        if (done) end.reached();
+        return done;
     }
 
     /// Blocks this thread until all its work is done. In a task, `co_await` the stream instead.
     void synchronize(std::source_location where = std::source_location::current()) const {
-        const detail::stream_operation op{state_, "synchronising a stream", where};
+        const detail::stream_operation op{line(), "synchronising a stream", where};
         op.refuse_capture();
         const detail::relaxed_capture relaxed;
-        op.call(detail::cu::StreamSynchronize, native());
+        const detail::stream_clock::point end = line().now();
+        op.call(detail::cu::StreamSynchronize, op.stream());
+        end.reached();
     }
 
     /// Whether both are the same stream.
     friend bool operator==(const stream& a, const stream& b) noexcept {
-        return a.state_.same_as(b.state_);
+        return a.line().handle() == b.line().handle() && a.context() == b.context();
     }
 
 private:
     friend detail::access;
 
-    explicit stream(detail::stream_ref state) noexcept : state_{std::move(state)} {}
+    explicit stream(detail::timeline& of) noexcept : state_{of} {}
 
-    static detail::stream_ref create(detail::context_state& home, stream_options options,
-                                     std::source_location where) {
-        const auto op = detail::operation::inside(home, "creating a stream", where);
-        const detail::shared_handle<detail::stream_state> owner{std::in_place, home};
-        op.call(detail::cu::StreamCreateWithPriority, &owner->handle, CU_STREAM_NON_BLOCKING,
-                options.priority);
-        detail::stream_ref made{owner->handle, &home, owner};
-        op.call(detail::cu::StreamGetId, made.handle, &made.id);
-        return made;
+    static stream wrap(detail::context_state& home, CUstream borrowed) {
+        return stream{*detail::make_ref<detail::stream_state>(home, borrowed, true)->line};
     }
+
+    [[nodiscard]] detail::timeline& line() const noexcept { return *state_.line; }
 
     detail::stream_ref state_;
 };
+
+namespace detail {
+
+inline timeline& timeline_of(const stream& of) noexcept {
+    return *access::state(of).line;
+}
+
+}  // namespace detail
 
 }  // namespace cudrive::inline v2

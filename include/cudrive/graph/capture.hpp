@@ -1,11 +1,8 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
-#include <cudrive/core/error_handler.hpp>
-#include <cudrive/core/scope_guard.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/stream.hpp>
-#include <cudrive/graph/detail/graph_state.hpp>
+#include <cudrive/graph/detail/capture_scope.hpp>
 #include <cudrive/graph/graph.hpp>
 
 #include <cuda.h>
@@ -13,7 +10,6 @@
 #include <concepts>
 #include <cstdint>
 #include <source_location>
-#include <system_error>
 #include <utility>
 
 namespace cudrive::inline v2 {
@@ -37,40 +33,11 @@ struct capture_options {
 template <std::invocable Work>
 [[nodiscard]] graph capture(const stream& on, Work&& work, capture_options options = {},
                             std::source_location where = std::source_location::current()) {
-    namespace cu = detail::cu;
-    const detail::stream_ref& target = detail::access::state(on);
-    const auto begin = [&] { return detail::stream_operation{target, "capturing", where}; };
-    auto made = detail::access::make<graph>(*target.context);
-    detail::graph_ref& result = detail::access::state(made);
-
-    if (target.handle == CU_STREAM_LEGACY) {
-        begin().refuse(std::errc::invalid_argument, "the legacy stream cannot be captured");
-    }
-    begin().refuse_capture();
-    begin().call(cu::StreamBeginCapture, target.handle,
-                 static_cast<CUstreamCaptureMode>(options.mode));
-    const auto end = [&] {
-        CUgraph captured = nullptr;
-        const CUresult outcome = detail::try_call(cu::StreamEndCapture, target.handle, &captured);
-        if (outcome == CUDA_SUCCESS) result.handle = result.root->handle = captured;
-        return outcome;
-    };
-    {
-        const detail::scope_fail discard{[&] {
-            detail::reporting_errors([&] {
-                const detail::stream_operation op = begin();
-                (void)end();  // what `work` threw says more than this could
-            });
-        }};
-        std::forward<Work>(work)();
-    }
-    const detail::stream_operation op = begin();
-    const CUresult outcome = end();
-    if (outcome == CUDA_ERROR_STREAM_CAPTURE_UNJOINED) {
-        op.fail(cu::StreamEndCapture, outcome,
-                " (the captured stream must wait for each that took part)");
-    }
-    op.check(cu::StreamEndCapture, outcome);
+    auto made = detail::access::make<graph>(detail::timeline_of(on).context());
+    detail::capture_scope capturing{detail::timeline_of(on), detail::access::state(made),
+                                    static_cast<CUstreamCaptureMode>(options.mode), where};
+    std::forward<Work>(work)();
+    capturing.finish();
     return made;
 }
 

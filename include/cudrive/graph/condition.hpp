@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
+#include <cudrive/lifetime/use.hpp>
 
 #include <utility>
 
@@ -24,7 +24,7 @@ private:
     graph_condition(detail::graph_ref in, handle made) noexcept
         : state_{std::move(in)}, handle_{made} {}
 
-    [[nodiscard]] const detail::stream_uses* uses() const noexcept { return nullptr; }
+    [[nodiscard]] detail::resource* used_resource() const noexcept { return nullptr; }
 
     detail::graph_ref state_;
     handle handle_;

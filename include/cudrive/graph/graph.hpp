@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
-#include <cudrive/driver/address.hpp>
+#include <cudrive/core/error_handler.hpp>
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
 #include <cudrive/gpu/event.hpp>
@@ -14,9 +14,10 @@
 #include <cudrive/kernel/kernel.hpp>
 #include <cudrive/kernel/launch_config.hpp>
 #include <cudrive/kernel/untyped_kernel.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/counted.hpp>
 #include <cudrive/lifetime/user_object.hpp>
 #include <cudrive/memory/copy.hpp>
+#include <cudrive/memory/fill.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
 #include <cudrive/memory/span.hpp>
 
@@ -25,7 +26,6 @@
 #include <concepts>
 #include <cstddef>
 #include <source_location>
-#include <span>
 #include <system_error>
 #include <type_traits>
 #include <utility>
@@ -36,15 +36,16 @@ namespace cudrive::inline v2 {
 // NOLINTBEGIN(modernize-use-nodiscard): a node that nothing follows is often not needed again
 
 /// Work and its order, to be run by an `executable_graph`. Copies share the graph, and one thread
-/// at a time may use it. It keeps its kernels, closures and events alive, but not its memory.
+/// at a time may use it. It keeps all that its nodes use: memory, textures, kernels, closures and
+/// events.
 class graph {
 public:
     /// An empty graph.
     explicit graph(const cudrive::context& home,
                    std::source_location where = std::source_location::current())
         : graph{*detail::access::state(home)} {
-        detail::graph_operation{state_, "creating a graph", where}.call(detail::cu::GraphCreate,
-                                                                        &state_.root->handle, 0);
+        state_.root->create(detail::graph_operation{state_, "creating a graph", where},
+                            detail::cu::GraphCreate, detail::cu::GraphDestroy, 0);
         state_.handle = state_.root->handle;
     }
 
@@ -56,14 +57,19 @@ public:
         detail::context_state& in = *detail::access::state(home);
         const detail::operation op{in, "borrowing a graph", where};
         if (handle == nullptr) op.refuse(std::errc::invalid_argument, "the handle is null");
-        graph wrapped{in};
-        wrapped.state_.handle = wrapped.state_.root->handle = handle;
-        wrapped.state_.root->borrowed = true;
-        return wrapped;
+        return graph{in, handle};
     }
 
-    /// The driver's handle.
-    [[nodiscard]] CUgraph native() const noexcept { return state_.handle; }
+    /// The driver's handle. Raw copies and launches of it keep all that the graph keeps.
+    [[nodiscard]] CUgraph native() const noexcept {
+        const detail::graph_state& root = *state_.root;
+        if (root.borrowed || root.contents->is_shared() || !root.callable()) return state_.handle;
+        detail::reporting_errors([&] {
+            root.contents->share_with(root.handle, *root.context,
+                                      detail::operation{*root.context, "handing out a graph"});
+        });
+        return state_.handle;
+    }
 
     /// The context that its nodes run in.
     [[nodiscard]] cudrive::context context() const noexcept {
@@ -75,32 +81,29 @@ public:
     kernel_node<Signature> add_kernel(const graph_dependencies& after,
                                       const kernel<Signature>& function,
                                       const launch_config& config, Args&&... args) const {
-        const detail::node_builder builder{state_, after, "adding a kernel node"};
-        const auto add = [&](void** values) {
-            return builder.kernel(function.untyped(), config, values);
-        };
+        detail::node_builder op{state_, after, "adding a kernel node"};
         return detail::access::make<kernel_node<Signature>>(
-            function.untyped(), detail::with_typed_arguments(std::type_identity<Signature>{}, add,
-                                                             std::forward<Args>(args)...));
+            function.untyped(),
+            detail::submit_launch<Signature>(op, *detail::access::state(function.untyped()), config,
+                                             std::forward<Args>(args)...));
     }
 
     /// The same for an untyped kernel, with its arguments written out or as one list.
     template <class... Args>
     untyped_kernel_node add_kernel(const graph_dependencies& after, const untyped_kernel& function,
                                    const launch_config& config, const Args&... args) const {
-        const detail::node_builder builder{state_, after, "adding a kernel node"};
-        const auto add = [&](void** values) { return builder.kernel(function, config, values); };
+        detail::node_builder op{state_, after, "adding a kernel node"};
         return detail::access::make<untyped_kernel_node>(
-            function, detail::with_listed_arguments(*detail::access::state(function),
-                                                    detail::to_list(args...), builder, add));
+            function,
+            detail::submit_launch<void>(op, *detail::access::state(function), config, args...));
     }
 
     /// Adds a copy between memory of equal size. If that is zero, the node is an empty one.
     template <gpu_memory From, gpu_memory To>
         requires copyable_to<From, To>
     graph_node add_copy(const graph_dependencies& after, From&& from, To&& to) const {
-        const detail::node_builder builder{state_, after, "adding a copy node"};
-        return builder.copy(from.data(), to.data(), detail::bytes_to_copy(from, to, builder));
+        detail::node_builder op{state_, after, "adding a copy node"};
+        return detail::submit_copy(op, from, to);
     }
 
     /// Adds a fill. The value's bytes must repeat every four, as those of a `float` or of zero do.
@@ -108,59 +111,55 @@ public:
         requires(!std::is_const_v<detail::element_of<Memory>>)
     graph_node add_fill(const graph_dependencies& after, Memory&& memory,
                         const detail::element_of<Memory>& value) const {
-        return detail::node_builder{state_, after, "adding a fill node"}.fill(
-            memory.data(), memory.size_bytes(), std::as_bytes(std::span{&value, 1}));
+        detail::node_builder op{state_, after, "adding a fill node"};
+        return detail::submit_fill(op, memory, value);
     }
 
     /// Adds a function that runs at every launch, under the rules of `host_call`.
     template <class Function>
         requires std::invocable<std::decay_t<Function>&>
     graph_node add_host(const graph_dependencies& after, Function&& function) const {
-        const detail::node_builder builder{state_, after, "adding a host node"};
-        const CUDA_HOST_NODE_PARAMS params{detail::user_object::run,
-                                           state_.keep(std::forward<Function>(function), builder)};
-        return builder.add(detail::cu::GraphAddHostNode, &params);
+        detail::node_builder op{state_, after, "adding a host node"};
+        const auto closure =
+            detail::make_closure(*op.context().device, std::forward<Function>(function));
+        op.take(*closure);
+        const CUDA_HOST_NODE_PARAMS params{detail::user_object::run, closure->id()};
+        return op.add(detail::cu::GraphAddHostNode, &params);
     }
 
     /// Adds a copy of `child` as it is now. It may have no allocations and no conditional nodes.
     graph_node add_child(const graph_dependencies& after, const graph& child) const {
-        const detail::node_builder builder{state_, after, "adding a child graph"};
-        detail::require_outermost(child.state_, builder);
-        return builder.add(detail::cu::GraphAddChildGraphNode, child.native());
+        return detail::node_builder{state_, after, "adding a child graph"}.child(child.state_);
     }
 
     /// Adds a node that records `point`, for work outside the graph to wait for.
     graph_node add_record(const graph_dependencies& after, const event& point) const {
-        const detail::node_builder builder{state_, after, "adding a record node"};
-        state_.keep(point, builder);
-        return builder.add(detail::cu::GraphAddEventRecordNode, point.native());
+        detail::node_builder op{state_, after, "adding a record node"};
+        op.take(*detail::access::state(point));
+        detail::access::state(point)->recorded_elsewhere();
+        return op.add(detail::cu::GraphAddEventRecordNode, point.native());
     }
 
     /// Adds a node that waits for `point`, as it was last recorded when the graph is launched.
     graph_node add_wait(const graph_dependencies& after, const event& point) const {
-        const detail::node_builder builder{state_, after, "adding a wait node"};
-        state_.keep(point, builder);
-        return builder.add(detail::cu::GraphAddEventWaitNode, point.native());
+        detail::node_builder op{state_, after, "adding a wait node"};
+        op.take(*detail::access::state(point));
+        return op.add(detail::cu::GraphAddEventWaitNode, point.native());
     }
 
-    /// Adds a node that allocates `count` elements of device memory. Pair it with `add_free`.
+    /// Adds a node that allocates `count` elements of device memory. Without an `add_free`, that
+    /// lasts from a launch until the next, or until the graph and its executable forms are gone.
     template <gpu_element T>
     [[nodiscard]] allocation_node<T> add_allocate(const graph_dependencies& after,
                                                   std::size_t count) const {
-        void* memory = nullptr;
-        const graph_node made =
-            detail::node_builder{state_, after, "adding an allocation node"}.allocate(
-                count, sizeof(T), memory);
-        return detail::access::make<allocation_node<T>>(
-            made, device_span<T>{static_cast<T*>(memory), count});
+        return detail::node_builder{state_, after, "adding an allocation node"}.allocate<T>(count);
     }
 
     /// Adds a node that frees what `allocated` allocates. It must follow every use.
     template <class T>
     graph_node add_free(const graph_dependencies& after,
                         const allocation_node<T>& allocated) const {
-        return detail::node_builder{state_, after, "adding a free node"}.add(
-            detail::cu::GraphAddMemFreeNode, detail::device_address(allocated.span().data()));
+        return detail::node_builder{state_, after, "adding a free node"}.free(allocated);
     }
 
     /// Adds a node that does nothing, to join several.
@@ -175,8 +174,8 @@ public:
         unsigned initial = 0, std::source_location where = std::source_location::current()) const {
         cuuint64_t made = 0;
         detail::graph_operation{state_, "making a condition", where}.call(
-            detail::cu::GraphConditionalHandleCreate, &made, native(), context().native(), initial,
-            detail::cu::reset_at_launch);
+            detail::cu::GraphConditionalHandleCreate, &made, state_.handle, context().native(),
+            initial, detail::cu::reset_at_launch);
         return detail::access::make<graph_condition>(state_, made);
     }
 
@@ -212,7 +211,7 @@ public:
         const detail::graph_operation op{state_, "adding an edge", where};
         CUgraphNode earlier = detail::handle_in(state_, from, op);
         CUgraphNode later = detail::handle_in(state_, to, op);
-        op.call(detail::cu::GraphAddDependencies, native(), &earlier, &later, 1);
+        op.call(detail::cu::GraphAddDependencies, state_.handle, &earlier, &later, 1);
     }
 
     /// Its nodes, without those inside child and conditional nodes.
@@ -220,9 +219,9 @@ public:
         std::source_location where = std::source_location::current()) const {
         const detail::graph_operation op{state_, "listing nodes", where};
         std::size_t count = 0;
-        op.call(detail::cu::GraphGetNodes, native(), nullptr, &count);
+        op.call(detail::cu::GraphGetNodes, state_.handle, nullptr, &count);
         std::vector<CUgraphNode> handles(count);
-        if (count > 0) op.call(detail::cu::GraphGetNodes, native(), handles.data(), &count);
+        if (count > 0) op.call(detail::cu::GraphGetNodes, state_.handle, handles.data(), &count);
 
         std::vector<graph_node> all;
         all.reserve(count);
@@ -239,9 +238,9 @@ public:
         const auto list = [&](CUgraphNode* from, CUgraphNode* to, cu::edge_data* data) {
             // The older form refuses a graph whose edges carry data, as overlapping kernels' do.
             if (cu::GraphGetEdgesWithData.available()) {
-                op.call(cu::GraphGetEdgesWithData, native(), from, to, data, &count);
+                op.call(cu::GraphGetEdgesWithData, state_.handle, from, to, data, &count);
             } else {
-                op.call(cu::GraphGetEdges, native(), from, to, &count);
+                op.call(cu::GraphGetEdges, state_.handle, from, to, &count);
             }
         };
         list(nullptr, nullptr, nullptr);
@@ -257,7 +256,7 @@ public:
 
     /// Whether both are the same graph.
     friend bool operator==(const graph& a, const graph& b) noexcept {
-        return a.native() == b.native();
+        return a.state_.handle == b.state_.handle;
     }
 
 private:
@@ -267,9 +266,9 @@ private:
 
     explicit graph(detail::graph_ref state) noexcept : state_{std::move(state)} {}
 
-    // With no handle yet.
-    explicit graph(detail::context_state& home)
-        : state_{detail::shared_handle<detail::graph_state>{std::in_place, home}, nullptr} {}
+    // With no handle yet, or someone else's.
+    explicit graph(detail::context_state& home, CUgraph borrowed = nullptr)
+        : state_{detail::make_ref<detail::graph_state>(home, borrowed), borrowed} {}
 
     [[nodiscard]] graph_node node(CUgraphNode handle) const noexcept {
         return detail::access::make<graph_node>(detail::node_ref{state_, handle});

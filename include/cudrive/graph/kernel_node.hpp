@@ -2,9 +2,11 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/context_state.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/graph/node.hpp>
 #include <cudrive/kernel/detail/kernel_state.hpp>
+#include <cudrive/kernel/detail/launch_arguments.hpp>
 #include <cudrive/kernel/detail/launch_failure.hpp>
 #include <cudrive/kernel/kernel.hpp>
 #include <cudrive/kernel/launch_config.hpp>
@@ -28,9 +30,10 @@ inline CUDA_KERNEL_NODE_PARAMS_v2 kernel_params_of(const graph_node& node, const
     return params;
 }
 
-inline CUDA_KERNEL_NODE_PARAMS_v2 kernel_params(const graph_ref& in, const kernel_state& kernel,
-                                                const launch_config& config, void** values,
+inline CUDA_KERNEL_NODE_PARAMS_v2 kernel_params(const context_state& in,
+                                                const launch_command& command,
                                                 const call_site& site) {
+    const auto& [kernel, config, values] = command;
     const dims& grid = config.grid;
     const dims& block = config.block;
     if (is_empty(grid)) {
@@ -40,8 +43,8 @@ inline CUDA_KERNEL_NODE_PARAMS_v2 kernel_params(const graph_ref& in, const kerne
     CUDA_KERNEL_NODE_PARAMS_v2 params{
         nullptr, grid.x,  grid.y,        grid.z,
         block.x, block.y, block.z,       checked_shared_bytes(config, site),
-        values,  nullptr, kernel.handle, in.root->context->handle()};
-    if (in.root->context == kernel.context) params.func = kernel.function;
+        values,  nullptr, kernel.handle, in.handle()};
+    if (&in == kernel.context) params.func = kernel.function;
     return params;
 }
 

@@ -5,11 +5,11 @@
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/with_location.hpp>
 #include <cudrive/driver/call_site.hpp>
+#include <cudrive/graph/detail/executable_state.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/graph/executable_graph.hpp>
 #include <cudrive/graph/kernel_node.hpp>
 #include <cudrive/graph/node.hpp>
-#include <cudrive/kernel/detail/kernel_state.hpp>
 #include <cudrive/kernel/detail/launch_arguments.hpp>
 #include <cudrive/kernel/detail/launch_failure.hpp>
 #include <cudrive/kernel/launch_config.hpp>
@@ -17,36 +17,40 @@
 #include <cuda.h>
 
 #include <concepts>
+#include <optional>
 #include <source_location>
 #include <system_error>
-#include <type_traits>
 #include <utility>
 
 namespace cudrive::inline v2 {
 
 namespace detail {
 
-inline void set_kernel_node(executable_state& target, const untyped_kernel_node& node,
-                            const launch_config& config, void** values, const call_site& site) {
-    const kernel_state& kernel = *access::state(node.kernel());
-    const CUDA_KERNEL_NODE_PARAMS_v2 params =
-        kernel_params(target.source, kernel, config, values, site);
-    CUgraphNode changed = target.own(node, site);
-    const auto [shape, added] = target.reshaped.try_emplace(changed);  // first, since it can throw
-    const CUresult result =
-        try_call(cu::GraphExecKernelNodeSetParams, target.handle, changed, &params);
-    if (result != CUDA_SUCCESS) {
-        if (added) target.reshaped.erase(shape);
-        fail_launch(cu::GraphExecKernelNodeSetParams, result, kernel, config, site);
-    }
-    shape->second = config;
+/// The target of a launch that replaces a node's.
+struct node_change : graph_operation {
+    node_change(const with_location<executable_graph>& of, const graph_node& changed)
+        : graph_operation{*of.state()->context, "changing a kernel node", of.where},
+          in{*of.state()},
+          node{in.handle_of(changed, *this)} {}
+
+    executable_state& in;
+    CUgraphNode node;
+};
+
+inline void submit(node_change& op, const launch_command& command) {
+    const CUDA_KERNEL_NODE_PARAMS_v2 params = kernel_params(*op.in.context, command, op);
+    op.take(command.kernel.used_library());
+    op.in.change(op.node, command.config, op, [&] {
+        const CUresult result =
+            try_call(cu::GraphExecKernelNodeSetParams, op.in.handle, op.node, &params);
+        if (result == CUDA_SUCCESS) return;
+        fail_launch(cu::GraphExecKernelNodeSetParams, result, command.kernel, command.config, op);
+    });
 }
 
 inline launch_config shape_of(const executable_state& in, const graph_node& node,
                               std::source_location where) {
-    if (const auto known = in.reshaped.find(node.native()); known != in.reshaped.end()) {
-        return known->second;
-    }
+    if (const std::optional<launch_config> known = in.shape_of(node.native())) return *known;
     if (in.updated) {
         refuse(std::errc::invalid_argument, where,
                "changing a kernel node: an update may have given it another shape or kernel, so "
@@ -66,21 +70,17 @@ inline launch_config shape_of(const executable_state& in, const graph_node& node
 template <class Signature, class... Args>
 void set_launch(detail::with_location<executable_graph> in, const kernel_node<Signature>& node,
                 const launch_config& config, Args&&... args) {
-    const detail::graph_operation op{in.state()->source, "changing a kernel node", in.where};
-    detail::with_typed_arguments(
-        std::type_identity<Signature>{},
-        [&](void** values) { detail::set_kernel_node(*in.state(), node, config, values, op); },
-        std::forward<Args>(args)...);
+    detail::node_change op{in, node};
+    detail::submit_launch<Signature>(op, *detail::access::state(node.kernel()), config,
+                                     std::forward<Args>(args)...);
 }
 
 /// The same for an untyped kernel, with its arguments written out or as one list.
 template <std::same_as<untyped_kernel_node> Node, class... Args>
 void set_launch(detail::with_location<executable_graph> in, const Node& node,
                 const launch_config& config, const Args&... args) {
-    const detail::graph_operation op{in.state()->source, "changing a kernel node", in.where};
-    detail::with_listed_arguments(
-        *detail::access::state(node.kernel()), detail::to_list(args...), op,
-        [&](void** values) { detail::set_kernel_node(*in.state(), node, config, values, op); });
+    detail::node_change op{in, node};
+    detail::submit_launch<void>(op, *detail::access::state(node.kernel()), config, args...);
 }
 
 /// `set_launch` with the shape that the node has now. After an `update` that is unknown, and

@@ -5,13 +5,12 @@
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/with_location.hpp>
 #include <cudrive/driver/driver_error.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/kernel/detail/launch_arguments.hpp>
 #include <cudrive/kernel/detail/launch_failure.hpp>
 #include <cudrive/kernel/launch.hpp>
 #include <cudrive/kernel/launch_config.hpp>
-#include <cudrive/memory/memory_concepts.hpp>
+#include <cudrive/lifetime/stream_operation.hpp>
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
@@ -65,22 +64,19 @@ template <class... Params, class... Args>
 [[gnu::visibility("hidden")]] void launch(detail::with_location<stream> on,
                                           void (*global)(Params...), const launch_config& config,
                                           Args&&... args) {
-    const detail::stream_ref& target = on.state();
-    const detail::stream_operation op{target, "launching a compiled-in kernel", on.where};
+    detail::stream_operation op{detail::timeline_of(*on.object), "launching a compiled-in kernel",
+                                on.where};
     if (detail::is_empty(config.grid)) return;
     // Left without a context, the runtime would make one current for good.
-    const detail::context_guard current{target.context->handle(), op};
+    op.enter_context();
     CUfunction function = detail::function_of(reinterpret_cast<const void*>(global), op);
     const auto fail = [&](const api::entry_point_base& entry, CUresult result) {
         op.fail(entry, result, " with a grid of ", detail::shape_text(config.grid),
                 " and a block of ", detail::shape_text(config.block));
     };
-    (detail::note_use(args, target, op), ...);
     detail::with_typed_arguments(
-        std::type_identity<void(Params...)>{},
-        [&](void** values) {
-            detail::enqueue_function(target, function, config, values, op, fail);
-        },
+        std::type_identity<void(Params...)>{}, op,
+        [&](void** values) { detail::enqueue_function(op, function, config, values, fail); },
         std::forward<Args>(args)...);
 }
 

@@ -4,15 +4,15 @@
 #include <cudrive/async/task.hpp>
 #include <cudrive/async/wait.hpp>
 #include <cudrive/core/error.hpp>
+#include <cudrive/driver/call_site.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/io/detail/file_state.hpp>
 #include <cudrive/io/detail/file_transfer.hpp>
+#include <cudrive/io/detail/transfer_plan.hpp>
 #include <cudrive/io/file_options.hpp>
-#include <cudrive/io/transfer.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/counted.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
 
-#include <cstddef>
 #include <cstdint>
 #include <source_location>
 #include <string>
@@ -33,25 +33,24 @@ public:
     /// Opens a regular file or a device, on this thread. It needs no GPU yet.
     explicit file(std::string path, file_options options = {},
                   std::source_location where = std::source_location::current())
-        : state_{std::in_place, std::move(path), options, where} {}
+        : state_{detail::make_ref<detail::file_state>(std::move(path), options, where)} {}
 
     /// Fills `to` from `offset` bytes into the file, after the work that is in `on` when it is
-    /// awaited, and ends when the data is there. Throws if the file is too short. The memory must
-    /// last until it ends; if it fails or is stopped, part may have been read.
+    /// awaited, and ends when the data is there. Throws if the file is too short. The task keeps
+    /// the memory; if it fails or is stopped, part may have been read.
     template <gpu_memory To>
-        requires copyable_to<To, To> && detail::lasting<To>
+        requires copyable_to<To, To>
     task<file_route> read(const stream& on, To&& to, std::uint64_t offset = 0,
                           std::source_location where = std::source_location::current()) const {
-        return run(on, describe(on, to, offset, true, where));
+        return run(on, state_, plan(on, to, offset, true, where));
     }
 
     /// Writes all of `from` at `offset` in the same way, and extends the file if need be. It ends
     /// when the system has the data, which may be before the disk has.
     template <gpu_memory From>
-        requires detail::lasting<From>
     task<file_route> write(const stream& on, From&& from, std::uint64_t offset = 0,
                            std::source_location where = std::source_location::current()) const {
-        return run(on, describe(on, from, offset, false, where));
+        return run(on, state_, plan(on, from, offset, false, where));
     }
 
     /// `read`, for ordinary code: it blocks this thread until that ends.
@@ -83,23 +82,29 @@ public:
 
 private:
     template <class Memory>
-    detail::file_transfer describe(const stream& on, Memory& memory, std::uint64_t offset,
-                                   bool reading, std::source_location where) const {
-        const std::size_t bytes = memory.size() * sizeof(detail::element_of<Memory>);
-        return {state_, {on.context(), detail::first_byte(memory), bytes, offset, reading, where}};
+    detail::transfer_plan plan(const stream& on, Memory& memory, std::uint64_t offset, bool reading,
+                               std::source_location where) const {
+        const detail::call_site site{reading ? "reading a file" : "writing a file",
+                                     on.device().ordinal(), where};
+        detail::transfer_plan planned = detail::plan_transfer(on, memory, offset, reading, site);
+        detail::file_transfer{*state_, planned}.check();
+        return planned;
     }
 
-    static task<file_route> run(stream on, detail::file_transfer transfer) {
-        co_await cudrive::wait(on, deadline{}, {}, transfer.plan().where);
+    static task<file_route> run(stream on, detail::ref<detail::file_state> opened,
+                                detail::transfer_plan planned) {
+        const detail::running_transfer running{on, std::move(planned)};
+        const detail::file_transfer transfer{*opened, running.plan};
+        co_await cudrive::wait(on, deadline{}, {}, running.plan.where);
         co_await transfer.check_length();
 
-        file_route route{.why_staged = std::string{transfer.file().why_not_cufile}};
+        file_route route{.why_staged = std::string{opened->why_not_cufile}};
         if (route.why_staged.empty()) {
             try {
                 co_await transfer.through_cufile();
                 route.used_cufile = true;
             } catch (const error& failure) {
-                const bool required = transfer.file().options.cufile == cufile_policy::require;
+                const bool required = opened->options.cufile == cufile_policy::require;
                 if (required || !failure.function().starts_with("cuFile")) throw;
                 route.why_staged = failure.what();
             }
@@ -109,7 +114,7 @@ private:
         co_return route;
     }
 
-    detail::shared_handle<detail::file_state> state_;
+    detail::shared_ref<detail::file_state> state_;
 };
 
 }  // namespace cudrive::inline v2::io

@@ -3,22 +3,20 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/driver/address.hpp>
-#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/ipc/detail/pool_import.hpp>
 #include <cudrive/ipc/detail/ticket.hpp>
 #include <cudrive/ipc/pool.hpp>
+#include <cudrive/lifetime/stream_operation.hpp>
 #include <cudrive/memory/buffer.hpp>
 #include <cudrive/memory/detail/allocation.hpp>
-#include <cudrive/memory/detail/standalone_memory.hpp>
-#include <cudrive/memory/memory_kind.hpp>
+#include <cudrive/memory/detail/memory_block.hpp>
 #include <cudrive/memory/span.hpp>
 
 #include <cuda.h>
 
 #include <bit>
 #include <cstddef>
-#include <memory>
 #include <source_location>
 #include <system_error>
 
@@ -26,51 +24,52 @@ namespace cudrive::inline v2 {
 
 namespace detail {
 
-inline std::unique_ptr<standalone_memory> allocate_exportable(const context_state& home,
-                                                              std::size_t bytes,
-                                                              const call_site& site) {
-    // The driver packs smaller allocations into blocks of this size, and exports whole blocks.
-    constexpr std::size_t block = std::size_t{2} << 20U;
-    auto made = std::make_unique<standalone_memory>(home, cu::MemFree);
-    made->exportable = true;
-    const CUresult result =
-        try_call(cu::MemAlloc, &made->address, (bytes + block - 1) / block * block);
-    if (result != CUDA_SUCCESS) site.fail(cu::MemAlloc, result, " (", bytes, " bytes)");
+inline ref<memory_block> allocate_exportable(const stream_operation& op, std::size_t bytes) {
+    auto made = make_ref<standalone_block>(op, cu::MemFree, [bytes](const call_site& site) {
+        // The driver packs smaller allocations into blocks of this size, and exports whole blocks.
+        constexpr std::size_t block = std::size_t{2} << 20U;
+        CUdeviceptr address = 0;
+        const CUresult result =
+            try_call(cu::MemAlloc, &address, (bytes + block - 1) / block * block);
+        if (result != CUDA_SUCCESS) site.fail(cu::MemAlloc, result, " (", bytes, " bytes)");
+        return address;
+    });
+    made->shared = memory_block::sharing::by_handle;
     return made;
 }
 
-inline std::unique_ptr<standalone_memory> open_exported(const context_state& home,
-                                                        const ipc_ticket& buffer,
-                                                        const call_site& site) {
-    auto made = std::make_unique<standalone_memory>(home, cu::IpcCloseMemHandle);
-    const CUresult result =
-        try_call(cu::IpcOpenMemHandle, &made->address, std::bit_cast<CUipcMemHandle>(buffer.opaque),
-                 CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-    if (result != CUDA_SUCCESS) site.fail(cu::IpcOpenMemHandle, result, ipc_ticket::must_be_live);
-    return made;
+inline ref<memory_block> open_exported(const stream_operation& op, const ipc_ticket& buffer) {
+    return make_ref<standalone_block>(op, cu::IpcCloseMemHandle, [&](const call_site& site) {
+        CUdeviceptr address = 0;
+        const CUresult result =
+            try_call(cu::IpcOpenMemHandle, &address, std::bit_cast<CUipcMemHandle>(buffer.opaque),
+                     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+        if (result != CUDA_SUCCESS)
+            site.fail(cu::IpcOpenMemHandle, result, ipc_ticket::must_be_live);
+        return address;
+    });
 }
 
-inline ipc_ticket ticket_for(const allocation<memory_source<memory_kind::device>>& memory,
-                             std::size_t element_size, std::source_location where) {
+inline ipc_ticket ticket_for(const allocation& memory, std::size_t element_size,
+                             std::source_location where) {
     const auto issue = [&](ipc_ticket::kind what, const auto& native) {
         return ipc_ticket::issue(what, native, element_size, memory.bytes() / element_size);
     };
     if (memory.bytes() == 0) return issue(ipc_ticket::kind::empty_buffer, CUipcMemHandle{});
 
-    const context_state& home = *memory.uses().home()->context;
-    const operation op{home, "exporting a buffer", where};
-    if (memory.source().in_shareable_pool()) {
+    memory_block& block = *memory.block();
+    const operation op{block.home().context(), "exporting a buffer", where};
+    if (block.shared == memory_block::sharing::by_pool) {
         CUmemPoolPtrExportData native{};
         op.call(cu::MemPoolExportPointer, &native, device_address(memory.data()));
         return issue(ipc_ticket::kind::pool_buffer, native);
     }
-    const standalone_memory* standalone = memory.source().standalone();
-    if (standalone == nullptr || !standalone->exportable) {
+    if (block.shared != memory_block::sharing::by_handle) {
         op.refuse(std::errc::invalid_argument,
                   "it must come from ipc::allocate, or from a pool made with .shareable");
     }
     CUipcMemHandle native{};
-    op.call(cu::IpcGetMemHandle, &native, standalone->address);
+    op.call(cu::IpcGetMemHandle, &native, device_address(memory.data()));
     return issue(ipc_ticket::kind::standalone_buffer, native);
 }
 
@@ -78,14 +77,15 @@ inline ipc_ticket ticket_for(const allocation<memory_source<memory_kind::device>
 template <class T, class Open>
 device_buffer<T> redeem(const stream& home, const ipc_ticket& ticket, ipc_ticket::kind wanted,
                         std::source_location where, Open open) {
-    const operation op{*access::state(home).context, "importing a buffer", where};
+    const operation op{timeline_of(home).context(), "importing a buffer", where};
     ticket.require(ticket.count == 0 ? ipc_ticket::kind::empty_buffer : wanted, op);
     if (ticket.element_size != sizeof(T)) {
         op.refuse(std::errc::invalid_argument, "its elements have ", ticket.element_size,
                   " bytes, not ", sizeof(T));
     }
-    const auto make = [&](const context_state& context, std::size_t /*bytes*/,
-                          const call_site& /*allocating*/) { return open(context, ticket, op); };
+    const auto make = [&](const stream_operation& making, std::size_t /*bytes*/) {
+        return open(making, ticket);
+    };
     return access::make<device_buffer<T>>(home, ticket.count, where, make);
 }
 
@@ -145,10 +145,10 @@ template <gpu_element T>
 [[nodiscard]] device_buffer<T> import_buffer(
     const stream& home, const buffer_handle& handle, const imported_pool& pool,
     std::source_location where = std::source_location::current()) {
-    const auto open = [&from = detail::access::state(pool)](const detail::context_state& context,
-                                                            const detail::ipc_ticket& ticket,
-                                                            const detail::call_site& site) {
-        return detail::pool_mapping::open(context, from, ticket, site);
+    const auto open = [&from = detail::access::state(pool)](const detail::stream_operation& op,
+                                                            const detail::ipc_ticket& ticket) {
+        return detail::ref<detail::memory_block>{
+            detail::make_ref<detail::imported_block>(op, from, ticket)};
     };
     return detail::redeem<T>(home, detail::access::state(handle),
                              detail::ipc_ticket::kind::pool_buffer, where, open);

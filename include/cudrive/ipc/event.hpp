@@ -4,15 +4,15 @@
 #include <cudrive/core/access.hpp>
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
+#include <cudrive/gpu/detail/event_state.hpp>
 #include <cudrive/gpu/event.hpp>
 #include <cudrive/ipc/detail/ticket.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/counted.hpp>
 
 #include <cuda.h>
 
 #include <bit>
 #include <source_location>
-#include <utility>
 
 namespace cudrive::inline v2 {
 
@@ -29,14 +29,15 @@ class event_handle {
 /// another process uses it.
 [[nodiscard]] inline event_handle export_event(
     const event& shared, std::source_location where = std::source_location::current()) {
-    const detail::event_ref& ref = detail::access::state(shared);
-    const detail::operation op = ref.begin("exporting an event", where);
-    const detail::context_guard current{ref.owner ? ref.owner->context->root() : nullptr, op};
+    const detail::event_state& state = *detail::access::state(shared);
+    const detail::operation op{*state.status, state.site("exporting an event", where),
+                               state.context != nullptr ? state.context->root() : nullptr};
     CUipcEventHandle native{};
-    const CUresult result = detail::try_call(detail::cu::IpcGetEventHandle, &native, ref.handle);
+    const CUresult result = detail::try_call(detail::cu::IpcGetEventHandle, &native, state.handle);
     if (result != CUDA_SUCCESS) {
         op.fail(detail::cu::IpcGetEventHandle, result, " (it must be made with .interprocess)");
     }
+    detail::access::state(shared)->recorded_elsewhere();
     event_handle handle;
     detail::access::state(handle) =
         detail::ipc_ticket::issue(detail::ipc_ticket::kind::event, native);
@@ -53,13 +54,15 @@ class event_handle {
     ticket.require(detail::ipc_ticket::kind::event, op);
     detail::interprocess_events.require(home.device->handle, op);
 
-    const detail::shared_handle<detail::event_state> owner{std::in_place, home};
-    const CUresult result = detail::try_call(detail::cu::IpcOpenEventHandle, &owner->handle,
+    const auto made = detail::make_ref<detail::event_state>(home, /*timing=*/false);
+    const CUresult result = detail::try_call(detail::cu::IpcOpenEventHandle, &made->handle,
                                              std::bit_cast<CUipcEventHandle>(ticket.opaque));
     if (result != CUDA_SUCCESS) {
         op.fail(detail::cu::IpcOpenEventHandle, result, detail::ipc_ticket::must_be_live);
     }
-    return detail::access::make<event>(detail::event_ref{owner->handle, &home.status(), owner});
+    made->own(detail::cu::EventDestroy);
+    made->recorded_elsewhere();
+    return detail::access::make<event>(made);
 }
 
 }  // namespace ipc

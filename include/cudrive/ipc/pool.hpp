@@ -5,9 +5,10 @@
 #include <cudrive/core/os/file.hpp>
 #include <cudrive/driver/address.hpp>
 #include <cudrive/driver/operation.hpp>
+#include <cudrive/gpu/context.hpp>
 #include <cudrive/gpu/device.hpp>
 #include <cudrive/ipc/detail/pool_import.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/counted.hpp>
 #include <cudrive/memory/detail/pool_access.hpp>
 #include <cudrive/memory/detail/pool_ref.hpp>
 #include <cudrive/memory/detail/pool_state.hpp>
@@ -75,13 +76,12 @@ public:
     /// of it. The descriptor stays the caller's, and can be closed at once.
     imported_pool(const device& gpu, int descriptor,
                   std::source_location where = std::source_location::current())
-        : state_{std::in_place, *detail::access::state(gpu)} {
-        const detail::operation op{*state_->device, "importing a pool", where};
+        : state_{open(context{gpu, where})} {
+        const detail::operation op{*state_->context, "importing a pool", where};
         if (descriptor < 0) {
             op.refuse(std::errc::bad_file_descriptor, "the descriptor is ", descriptor);
         }
         detail::shareable_pools.require(gpu.native(), op);
-        const detail::context_guard current{context{gpu, where}.native(), op};
         // The driver takes the number itself in place of a pointer.
         void* number = detail::to_pointer(static_cast<unsigned>(descriptor));
         const CUresult result =
@@ -91,6 +91,7 @@ public:
             op.fail(detail::cu::MemPoolImportFromShareableHandle, result, " (descriptor ",
                     descriptor, " must be one that export_pool made)");
         }
+        state_->own(detail::cu::MemPoolDestroy);
         detail::set_pool_access(native(), gpu.native(), true, op);
     }
 
@@ -100,7 +101,11 @@ public:
 private:
     friend detail::access;
 
-    detail::shared_handle<detail::pool_import> state_;
+    static detail::ref<detail::pool_import> open(const context& home) {
+        return detail::make_ref<detail::pool_import>(*detail::access::state(home));
+    }
+
+    detail::shared_ref<detail::pool_import> state_;
 };
 
 }  // namespace ipc

@@ -2,6 +2,7 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
+#include <cudrive/kernel/kernel_argument.hpp>
 #include <cudrive/kernel/library.hpp>
 #include <cudrive/kernel/untyped_kernel.hpp>
 
@@ -38,8 +39,8 @@ public:
     explicit kernel(const untyped_kernel& bound,
                     std::source_location where = std::source_location::current())
         : untyped_kernel{bound} {
-        // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer's own size is meant
-        static constexpr std::array<std::size_t, sizeof...(Params)> sizes{sizeof(Params)...};
+        static constexpr std::array<std::size_t, sizeof...(Params)> sizes{
+            detail::parameter_size<Params>...};
         const std::string doing = detail::concat("checking the signature of '", name(), "'");
         detail::access::state(untyped())->check_sizes(sizes.size(),
                                                       [](std::size_t i) { return sizes.at(i); },

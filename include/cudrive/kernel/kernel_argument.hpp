@@ -1,78 +1,102 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
+#include <cudrive/lifetime/record.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
-#include <cstring>
 #include <memory>
+#include <source_location>
 #include <span>
 #include <type_traits>
+#include <vector>
 
 namespace cudrive::inline v2 {
 
-/// One argument of an `untyped_kernel`, for lists that are built at run time.
+namespace detail {
+
+/// What a kernel gets for `arg` if nothing is known of the parameter.
+template <class Arg>
+decltype(auto) untyped_value(const Arg& arg) noexcept {
+    if constexpr (gpu_memory<Arg>) {
+        return static_cast<const void*>(arg.data());
+    } else if constexpr (tracked_handle<Arg>) {
+        return arg.native();
+    } else {
+        return arg;
+    }
+}
+
+template <class Arg>
+concept untyped_argument = gpu_memory<Arg> || tracked_handle<Arg> ||
+                           (std::is_trivially_copyable_v<Arg> && !std::is_array_v<Arg>);
+
+/// The bytes of a value that a kernel gets. A view ends with its reference, which stays behind.
+template <class Value>
+inline constexpr std::size_t parameter_size =  // NOLINTNEXTLINE(bugprone-sizeof-expression)
+    sizeof(Value) - (tracked_view<Value> ? sizeof(weak_ref<resource>) : 0);
+
+template <class Value>
+std::span<const std::byte> bytes_of(const Value& value) noexcept {
+    return {reinterpret_cast<const std::byte*>(std::addressof(value)), parameter_size<Value>};
+}
+
+}  // namespace detail
+
+/// One argument of an `untyped_kernel`, for lists that are built at run time. It has a copy of its
+/// value, and keeps what that refers to alive. One of over 16 bytes allocates.
 class kernel_argument {
 public:
-    // NOLINTBEGIN(*-explicit-*)
-
-    /// A buffer or a span, passed as its pointer. A buffer must stay where it is until the launch.
-    template <gpu_memory Memory>
-    kernel_argument(const Memory& memory) noexcept
-        : kernel_argument{static_cast<const void*>(memory.data())} {
-        state_ = detail::access::uses(memory);
+    /// A buffer or a span, passed as its pointer; a texture or a surface, as its handle; or a
+    /// value.
+    template <detail::untyped_argument Arg>
+    kernel_argument(const Arg& arg,  // NOLINT(*-explicit-*)
+                    std::source_location where = std::source_location::current())
+        : state_{detail::keep_resource(arg, {.doing = "listing an argument", .where = where})} {
+        store(detail::bytes_of(detail::untyped_value(arg)));
     }
 
-    /// A texture or a surface, passed as its handle.
-    template <detail::tracked_handle Object>
-    kernel_argument(const Object& object) noexcept : kernel_argument{object.native()} {
-        state_ = detail::access::uses(object);
-    }
-
-    /// A value. One of up to 16 bytes is copied; a larger one must live until the launch.
-    template <class Value>
-        requires(std::is_trivially_copyable_v<std::remove_reference_t<Value>> &&
-                 !std::is_array_v<std::remove_reference_t<Value>> && !gpu_memory<Value> &&
-                 !std::is_same_v<std::remove_cvref_t<Value>, kernel_argument>)
-    kernel_argument(Value&& value) noexcept  // NOLINT(bugprone-forwarding-reference-overload)
-        : size_{sizeof(Value)} {             // NOLINT(bugprone-sizeof-expression)
-        if constexpr (sizeof(Value) <= small_size) {  // NOLINT(bugprone-sizeof-expression)
-            std::memcpy(small_.data(), static_cast<const void*>(std::addressof(value)), size_);
-        } else {
-            static_assert(std::is_lvalue_reference_v<Value>,
-                          "cudrive: a kernel_argument of over 16 bytes cannot be a temporary");
-            large_ = std::addressof(value);
-        }
-    }
-
-    // NOLINTEND(*-explicit-*)
-
-    /// A value given as its bytes, which must live until the launch.
-    [[nodiscard]] static kernel_argument from_bytes(std::span<const std::byte> value) noexcept {
+    /// A value given as its bytes.
+    [[nodiscard]] static kernel_argument from_bytes(std::span<const std::byte> value) {
         kernel_argument made;
-        made.large_ = value.data();
-        made.size_ = value.size();
+        made.store(value);
         return made;
     }
 
     /// What the kernel will receive.
     [[nodiscard]] std::span<const std::byte> bytes() const noexcept {
-        return {large_ != nullptr ? static_cast<const std::byte*>(large_) : small_.data(), size_};
+        if (large_.empty()) return {small_.data(), small_size_};
+        return large_;
     }
 
 private:
     friend detail::access;
 
-    static constexpr std::size_t small_size = 16;
-
     kernel_argument() = default;
 
-    alignas(small_size) std::array<std::byte, small_size> small_{};
-    const void* large_ = nullptr;
-    std::size_t size_ = 0;
-    const detail::stream_uses* state_ = nullptr;
+    [[nodiscard]] const detail::used_resource& used_resource() const noexcept { return state_; }
+
+    void store(std::span<const std::byte> value) {
+        if (value.size() > small_.size()) return large_.assign(value.begin(), value.end());
+        small_size_ = value.size();
+        std::ranges::copy(value, small_.begin());
+    }
+
+    alignas(16) std::array<std::byte, 16> small_{};
+    std::size_t small_size_ = 0;
+    std::vector<std::byte> large_;
+    detail::used_resource state_;
 };
+
+namespace detail {
+
+inline std::span<const std::byte> bytes_of(const kernel_argument& listed) noexcept {
+    return listed.bytes();
+}
+
+}  // namespace detail
 
 }  // namespace cudrive::inline v2

@@ -7,8 +7,7 @@
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
 #include <cudrive/gpu/detail/image.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/handle_resource.hpp>
 #include <cudrive/loader/driver_library.hpp>
 #include <cudrive/loader/symbol.hpp>
 #include <cudrive/memory/span.hpp>
@@ -23,30 +22,17 @@
 #include <string>
 #include <string_view>
 #include <system_error>
-#include <utility>
 
 namespace cudrive::inline v2 {
 
 namespace detail {
 
-struct library_state final : release_job {
-    explicit library_state(context_state& home) noexcept : context{&home} {}
-
-    void dispose(owned_job self) noexcept {
-        if (handle != nullptr && !borrowed)
-            release_queues::of(*context->device).slow_releases.defer(std::move(self));
+struct library_state final : handle_resource<CUlibrary> {
+    library_state(context_state& home, CUlibrary borrowed)
+        : handle_resource{home, release_mode::slow} {
+        handle = borrowed;
     }
 
-    void release() override {
-        const call_site site{"unloading a library", context->ordinal(),
-                             std::source_location::current()};
-        const context_guard current{context->root(), site};
-        site.call(cu::LibraryUnload, handle);
-    }
-
-    context_state* context;
-    CUlibrary handle = nullptr;
-    bool borrowed = false;
     /// It lives here because the driver may assemble PTX again, for another context.
     std::array<char, 4096> assembler_log{};
 };
@@ -108,8 +94,7 @@ public:
         return detail::access::make<cudrive::context>(*state_->context);
     }
 
-    /// A `__device__` or `__constant__` variable, as elements of `T`. Valid while the library
-    /// lives.
+    /// A `__device__` or `__constant__` variable, as elements of `T`. It is a view of the library.
     template <gpu_element T>
     [[nodiscard]] device_span<T> global(
         std::string_view name, std::source_location where = std::source_location::current()) const {
@@ -123,7 +108,9 @@ public:
             op.refuse(std::errc::invalid_argument, "its ", bytes,
                       " bytes are no whole number of elements of ", sizeof(T));
         }
-        return device_span<T>{static_cast<T*>(detail::to_pointer(address)), bytes / sizeof(T)};
+        return detail::access::make<device_span<T>>(
+            static_cast<T*>(detail::to_pointer(address)), bytes / sizeof(T),
+            detail::weak_ref<detail::resource>{state_.get()});
     }
 
     /// Whether both are the same load of some code.
@@ -134,14 +121,12 @@ public:
 private:
     friend detail::access;
 
-    library(detail::context_state& home, CUlibrary borrowed) : state_{std::in_place, home} {
-        state_->handle = borrowed;
-        state_->borrowed = true;
-    }
+    library(detail::context_state& home, CUlibrary borrowed)
+        : state_{detail::make_ref<detail::library_state>(home, borrowed)} {}
 
     library(const cudrive::context& home, std::string_view image, std::string_view what,
             std::source_location where)
-        : state_{std::in_place, *detail::access::state(home)} {
+        : library{*detail::access::state(home), nullptr} {
         const std::string doing = detail::concat("loading ", what);
         const detail::operation op{*state_->context, doing, where};
         const std::string code = detail::loadable_image(image, what, where);
@@ -162,13 +147,15 @@ private:
         check(detail::cu::LibraryLoadData,
               detail::try_call(detail::cu::LibraryLoadData, &state_->handle, code.data(),
                                options.data(), values.data(), 2, nullptr, nullptr, 0));
+        state_->own(detail::cu::LibraryUnload);
+
         // The driver accepts any image at first. Asking for the module brings out its faults.
         CUmodule module = nullptr;
         check(detail::cu::LibraryGetModule,
               detail::try_call(detail::cu::LibraryGetModule, &module, native()));
     }
 
-    detail::shared_handle<detail::library_state> state_;
+    detail::shared_ref<detail::library_state> state_;
 };
 
 }  // namespace cudrive::inline v2

@@ -9,7 +9,7 @@
 #include <cudrive/kernel/detail/kernel_state.hpp>
 #include <cudrive/kernel/kernel_attributes.hpp>
 #include <cudrive/kernel/library.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/counted.hpp>
 
 #include <cuda.h>
 
@@ -19,7 +19,6 @@
 #include <string>
 #include <string_view>
 #include <system_error>
-#include <utility>
 
 namespace cudrive::inline v2 {
 
@@ -124,7 +123,8 @@ private:
 
     untyped_kernel(const library& code, const cudrive::context& home, std::string_view symbol,
                    std::source_location where)
-        : state_{std::in_place, code, *detail::access::state(home), symbol, where} {}
+        : state_{detail::make_ref<detail::kernel_state>(code, *detail::access::state(home), symbol,
+                                                        where)} {}
 
     [[nodiscard]] detail::kernel_facts facts(std::string_view doing,
                                              std::source_location where) const {
@@ -136,7 +136,7 @@ private:
                 home.root()};
     }
 
-    detail::shared_handle<detail::kernel_state> state_;
+    detail::shared_ref<detail::kernel_state> state_;
 };
 
 }  // namespace cudrive::inline v2

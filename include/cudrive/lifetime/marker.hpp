@@ -15,6 +15,7 @@ namespace cudrive::inline v2::detail {
 /// the stream gets there. Whoever places one sees to the current context and to captures.
 class marker {
 public:
+    /// One that is not placed, and counts as reached.
     marker() = default;
 
     /// Places the cheapest marker that the device supports: a host word, or else an event.
@@ -62,12 +63,18 @@ public:
 
     [[nodiscard]] bool placed() const noexcept { return word_ != nullptr || event_ != nullptr; }
 
+    /// Null unless it is an event.
+    [[nodiscard]] CUevent event() const noexcept { return event_; }
+
+    /// The same event, for as long as this one lasts.
+    [[nodiscard]] marker view() const noexcept { return at(event_); }
+
     /// Whether the stream has got there. An event throws if its context has failed; a word just
     /// stays unwritten, so ask `silent_context()` too from time to time.
     [[nodiscard]] bool reached(const call_site& site) const {
         if (word_ != nullptr) return word_->written();
         const relaxed_capture relaxed;
-        return site.query(cu::EventQuery, event_);
+        return !placed() || site.query(cu::EventQuery, event_);
     }
 
     // The next three need it to be an event.
@@ -80,12 +87,12 @@ public:
     /// Blocks until it is reached.
     void synchronize(const call_site& site) const {
         const relaxed_capture relaxed;
-        site.call(cu::EventSynchronize, event_);
+        if (placed()) site.call(cu::EventSynchronize, event_);
     }
 
     /// Makes later work in `stream` wait for it.
     void hold_up(CUstream stream, const call_site& site) const {
-        site.call(cu::StreamWaitEvent, stream, event_, 0);
+        if (placed()) site.call(cu::StreamWaitEvent, stream, event_, 0);
     }
 
     /// The context whose failure this marker would not report; null if it would.

@@ -5,30 +5,52 @@
 #include <cudrive/core/process.hpp>
 #include <cudrive/core/scope_guard.hpp>
 #include <cudrive/core/thread_marks.hpp>
+#include <cudrive/driver/call_site.hpp>
 #include <cudrive/driver/device_state.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/driver/driver_status.hpp>
+#include <cudrive/driver/guards.hpp>
+#include <cudrive/lifetime/resource.hpp>
 
+#include <cuda.h>
+
+#include <atomic>
 #include <memory>
 #include <type_traits>
 #include <utility>
 
 namespace cudrive::inline v2::detail {
 
-/// Something that the driver holds for us, by an id: a closure, or what a graph must keep alive.
-/// The driver hands it back on a thread of its own, and the release queue destroys it.
-class user_object : public release_job {
+/// A resource that the driver's callbacks know by an id: a closure, or what keeps a graph's
+/// resources for launches that we cannot see. The release queue destroys it.
+class user_object : public resource {
 public:
-    explicit user_object(device_state& home) noexcept : device_{&home} {}
+    explicit user_object(device_state& home, ref<counted> kept = {})
+        : resource{home, release_mode::queued},
+          status_{home.status},
+          kept_{std::move(kept)},
+          id_{table().add(*this)} {}
 
-    /// Gives the id to `hand_over`, and returns it. If that throws, the loan is destroyed here.
+    [[nodiscard]] void* id() const noexcept { return id_; }
+
+    /// Has `graph`, its copies, what is instantiated from them and their launches keep it. Driver
+    /// 580 then loses a little host memory with each executable graph.
+    void attach_to(CUgraph graph, const call_site& site) {
+        const relaxed_capture relaxed;
+        CUuserObject object = nullptr;
+        lend([&] {
+            site.call(cu::UserObjectCreate, &object, id_, hand_back, 1,
+                      CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+        });
+        const scope_fail undo{[&] { cu::UserObjectRelease(object, 1); }};
+        site.call(cu::GraphRetainUserObject, graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    }
+
+    /// Gives the driver a share, unless `hand_over` throws. It ends with `hand_back`.
     template <class HandOver>
-    static void* lend(std::unique_ptr<user_object> lent, HandOver hand_over) {
-        void* id = table().add(*lent);
-        // NOLINTNEXTLINE(bugprone-unused-return-value): whoever takes it from the table owns it
-        (void)lent.release();
-        const scope_fail undo{[&] { lent.reset(table().take(id)); }};
-        hand_over(id);
-        return id;
+    void lend(HandOver hand_over) {
+        lent_.store(ref{this}.release());
+        const scope_fail undo{[&] { take_back(); }};
+        hand_over();
     }
 
     // The driver calls these two.
@@ -36,47 +58,53 @@ public:
     static void run(void* id) noexcept {
         if (!process::self().running()) return;  // what it captured may be gone
         const scoped_mark inside{marks().in_driver_callback};
-        if (user_object* lent = table().find(id)) {
-            const scoped_mark there_too{lent->device_->status->makers_marks().in_driver_callback};
-            reporting_errors([&] { lent->invoke(); });
+        if (user_object* called = table().find(id)) {
+            const scoped_mark there_too{called->status_->makers_marks().in_driver_callback};
+            reporting_errors([&] { called->invoke(); });
         }
     }
 
     static void hand_back(void* id) noexcept {
         if (!process::self().running()) return;
         const scoped_mark inside{marks().in_driver_callback};
-        if (user_object* lent = table().take(id))
-            release_queues::of(*lent->device_).releases.defer(owned_job{lent});
+        if (user_object* lent = table().find(id)) lent->take_back();
+    }
+
+protected:
+    ~user_object() override {
+        if (!process::self().threads_lost()) table().take(id_);
     }
 
 private:
     static id_table<user_object>& table() { return id_table<user_object>::instance(); }
 
-    virtual void invoke() = 0;
+    virtual void invoke() {}
 
-    void release() final {}
+    void take_back() noexcept { (void)ref<user_object>::adopt(lent_.exchange(nullptr)); }
 
-    device_state* device_;
+    const driver_status* status_;
+    ref<counted> kept_;
+    void* id_;
+    std::atomic<user_object*> lent_{nullptr};
 };
 
-template <class Value>
-class user_object_of final : public user_object {
+/// A function for `user_object::run` to call.
+template <class Function>
+class host_closure final : public user_object {
 public:
     template <class From>
-    user_object_of(device_state& home, From&& value)
-        : user_object{home}, value_(std::forward<From>(value)) {}
+    host_closure(device_state& home, From&& function)
+        : user_object{home}, function_{std::make_unique<Function>(std::forward<From>(function))} {}
 
 private:
-    void invoke() override {
-        if constexpr (std::is_invocable_v<Value&>) value_();
-    }
+    void invoke() override { (*function_)(); }
 
-    Value value_;
+    std::unique_ptr<Function> function_;  // of any size and alignment, as a record is not
 };
 
-template <class Value>
-std::unique_ptr<user_object> make_user_object(device_state& home, Value&& value) {
-    return std::make_unique<user_object_of<std::decay_t<Value>>>(home, std::forward<Value>(value));
+template <class Function>
+ref<user_object> make_closure(device_state& home, Function&& function) {
+    return make_ref<host_closure<std::decay_t<Function>>>(home, std::forward<Function>(function));
 }
 
 }  // namespace cudrive::inline v2::detail

@@ -3,14 +3,13 @@
 #include <cudrive/core/access.hpp>
 #include <cudrive/gpu/context.hpp>
 #include <cudrive/gpu/device.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/counted.hpp>
 #include <cudrive/memory/detail/reservation.hpp>
 
 #include <cuda.h>
 
 #include <cstddef>
 #include <source_location>
-#include <utility>
 
 namespace cudrive::inline v2 {
 
@@ -37,14 +36,12 @@ public:
 private:
     friend detail::access;
 
-    static detail::shared_handle<detail::reservation> reserve(const context& home,
-                                                              std::size_t bytes,
-                                                              std::source_location where) {
-        return detail::shared_handle<detail::reservation>{
-            std::in_place, *detail::access::state(home), bytes, where};
+    static detail::ref<detail::reservation> reserve(const context& home, std::size_t bytes,
+                                                    std::source_location where) {
+        return detail::make_ref<detail::reservation>(*detail::access::state(home), bytes, where);
     }
 
-    detail::shared_handle<detail::reservation> state_;
+    detail::shared_ref<detail::reservation> state_;
 };
 
 }  // namespace cudrive::inline v2

@@ -2,11 +2,11 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/detail/allocation.hpp>
 #include <cudrive/memory/detail/buffer_interface.hpp>
-#include <cudrive/memory/detail/memory_sources.hpp>
+#include <cudrive/memory/detail/memory_block.hpp>
 #include <cudrive/memory/memory_kind.hpp>
 #include <cudrive/memory/memory_pool.hpp>
 #include <cudrive/memory/span.hpp>
@@ -32,20 +32,27 @@ public:
     /// Allocates `count` elements, and keeps `home` alive. Never waits for the GPU.
     basic_buffer(const cudrive::stream& home, std::size_t count,
                  std::source_location where = std::source_location::current())
-        : state_{detail::access::state(home), count, sizeof(T), where} {}
+        : basic_buffer{home, count, where, [](auto& op, std::size_t bytes) {
+                           return detail::allocate_as<Kind>(op, bytes);
+                       }} {}
 
     /// The same from `pool`, which it keeps alive too.
     basic_buffer(const cudrive::stream& home, std::size_t count, const memory_pool& pool,
                  std::source_location where = std::source_location::current())
         requires(Kind == memory_kind::device)
-        : basic_buffer{home, count, where, detail::access::state(pool)} {}
+        : basic_buffer{home, count, where,
+                       [&from = detail::access::state(pool)](auto& op, std::size_t bytes) {
+                           from.device->status->require_intact(op);
+                           return detail::allocate_from(from, op, bytes);
+                       }} {}
 
     /// The stream that it was made on. Throws if there is none.
     [[nodiscard]] cudrive::stream stream(
         std::source_location where = std::source_location::current()) const {
-        const auto& home = state_.uses().home();
-        if (!home) detail::refuse(std::errc::invalid_argument, where, "the buffer has no stream");
-        return detail::access::make<cudrive::stream>(*home);
+        detail::memory_block* block = state_.block();
+        if (block == nullptr)
+            detail::refuse(std::errc::invalid_argument, where, "the buffer has no stream");
+        return detail::access::make<cudrive::stream>(block->home());
     }
 
     /// The first element. Only kernels and raw calls may follow a device pointer.
@@ -72,18 +79,18 @@ public:
 private:
     friend detail::access;
 
-    template <class From>
+    template <class Allocate>
     basic_buffer(const cudrive::stream& home, std::size_t count, std::source_location where,
-                 const From& from)
-        : state_{detail::access::state(home), count, sizeof(T), where, from} {}
+                 Allocate allocate)
+        : state_{Kind, detail::timeline_of(home), count, sizeof(T), where, allocate} {}
 
-    [[nodiscard]] const detail::stream_uses* uses() const noexcept { return &state_.uses(); }
+    [[nodiscard]] detail::resource* used_resource() const noexcept { return state_.block(); }
 
-    detail::allocation<detail::memory_source<Kind>> state_;
+    detail::allocation state_;
 };
 
-/// Device memory. It exists from this point in its stream on, so another stream must `wait` for
-/// that one before it first uses it.
+/// Device memory. It is allocated in the order of its stream, and its first use on another stream
+/// waits for that, unless it has been waited for already.
 template <gpu_element T>
 using device_buffer = basic_buffer<T, memory_kind::device>;
 

@@ -1,14 +1,14 @@
 #pragma once
 
-#include <cudrive/core/access.hpp>
 #include <cudrive/driver/address.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/detail/location.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
 
 #include <cuda.h>
 
+#include <array>
 #include <cstddef>
 #include <iterator>
 #include <source_location>
@@ -18,41 +18,53 @@ namespace cudrive::inline v2 {
 
 namespace detail {
 
-/// Checks that a copy makes sense, and gives its size in bytes.
+/// A copy that has been checked, for a stream or a graph to take.
+struct copy_command {
+    CUdeviceptr from;
+    CUdeviceptr to;
+    std::size_t bytes;
+    const resource* written = nullptr;
+};
+
+/// Checks that a copy makes sense.
 template <class From, class To>
-std::size_t bytes_to_copy(From& from, To& to, const call_site& site) {
+copy_command plan_copy(From& from, To& to, const call_site& site) {
     if (std::size(from) != std::size(to)) {
         site.refuse(std::errc::invalid_argument, "the source has ", std::size(from),
                     " elements and the destination has ", std::size(to));
     }
-    const std::size_t bytes = std::size(from) * sizeof(element_of<From>);
-    const CUdeviceptr source = device_address(std::data(from));
-    const CUdeviceptr destination = device_address(std::data(to));
-    if (source < destination + bytes && destination < source + bytes) {
+    const copy_command planned{device_address(std::data(from)), device_address(std::data(to)),
+                               std::size(from) * sizeof(element_of<From>)};
+    if (planned.from < planned.to + planned.bytes && planned.to < planned.from + planned.bytes) {
         site.refuse(std::errc::invalid_argument, "the source and the destination overlap");
     }
-    return bytes;
+    return planned;
 }
 
-template <class From, class To>
-void enqueue_copy(const stream_ref& target, From& from, To& to, const call_site& site) {
-    const std::size_t bytes = bytes_to_copy(from, to, site);
-    if (bytes == 0) return;
-    note_use(from, target, site);
-    note_use(to, target, site);
-    copy_bytes(target, device_address(std::data(from)), device_address(std::data(to)), bytes, site);
+inline void submit(stream_operation& op, const copy_command& command) {
+    if (command.bytes == 0) return;
+    refuse_overwriting(command.written, command.to, command.bytes, op);
+    copy_bytes(op, command.from, command.to, command.bytes);
+}
+
+template <class Target, class From, class To>
+auto submit_copy(Target& target, From& from, To& to) {
+    copy_command command = plan_copy(from, to, target);
+    if (command.bytes == 0) return submit(target, command);
+    const std::array held{use(from, target), use(to, target)};
+    command.written = held[1].used;
+    return submit(target, command);
 }
 
 /// What each `copy_blocking` does. `Check` throws for a mistake, before any waiting.
-template <auto Check, auto Enqueue, class From, class To>
+template <auto Check, auto Submit, class From, class To>
 void copy_and_wait(const stream& on, From& from, To& to, std::source_location where) {
-    const stream_ref& target = access::state(on);
-    const stream_operation op{target, "copying", where};
+    stream_operation op{timeline_of(on), "copying", where};
     op.refuse_capture();
     (void)Check(from, to, op);
     // The driver reads ordinary memory during the call, when earlier work may yet write it.
     on.synchronize(where);
-    Enqueue(target, from, to, op);
+    Submit(op, from, to);
     on.synchronize(where);
 }
 
@@ -64,8 +76,8 @@ template <gpu_memory From, gpu_memory To>
     requires copyable_to<From, To>
 void copy(const stream& on, From&& from, To&& to,
           std::source_location where = std::source_location::current()) {
-    const detail::stream_ref& target = detail::access::state(on);
-    detail::enqueue_copy(target, from, to, detail::stream_operation{target, "copying", where});
+    detail::stream_operation op{detail::timeline_of(on), "copying", where};
+    detail::submit_copy(op, from, to);
 }
 
 /// Copies to or from any contiguous host memory, after the work already in `on`, and blocks until
@@ -75,8 +87,9 @@ template <class From, class To>
             copyable_to<From, To>
 void copy_blocking(const stream& on, From&& from, To&& to,
                    std::source_location where = std::source_location::current()) {
-    detail::copy_and_wait<detail::bytes_to_copy<From, To>, detail::enqueue_copy<From, To>>(
-        on, from, to, where);
+    detail::copy_and_wait<detail::plan_copy<From, To>,
+                          detail::submit_copy<detail::stream_operation, From, To>>(on, from, to,
+                                                                                   where);
 }
 
 }  // namespace cudrive::inline v2

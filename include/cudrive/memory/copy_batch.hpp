@@ -1,10 +1,8 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
-#include <cudrive/driver/address.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/copy.hpp>
 #include <cudrive/memory/detail/location.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
@@ -12,7 +10,6 @@
 #include <cuda.h>
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <initializer_list>
 #include <source_location>
@@ -55,21 +52,21 @@ struct copy_columns {
 
     /// Whether the driver took them all in one call. If it turned some down, doing the others
     /// again does no harm.
-    bool enqueue_at_once(const stream_ref& target, const call_site& site) {
-        if (!cu::MemcpyBatchAsync.available() || target.handle == CU_STREAM_LEGACY ||
-            is_capturing(target.handle, site)) {
+    bool enqueue_at_once(stream_operation& op) {
+        if (!cu::MemcpyBatchAsync.available() || op.stream() == CU_STREAM_LEGACY ||
+            op.capturing()) {
             return false;
         }
-        const context_guard current{target.context->handle(), site};
+        op.enter_context();
         const relaxed_capture relaxed;
         cu::copy_attributes attributes;
         std::size_t first = 0;
         std::size_t failed = 0;
         const CUresult result =
             try_call(cu::MemcpyBatchAsync, to.data(), from.data(), bytes.data(), bytes.size(),
-                     &attributes, &first, 1, &failed, target.handle);
+                     &attributes, &first, 1, &failed, op.stream());
         if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED) return false;
-        site.check(cu::MemcpyBatchAsync, result);
+        op.check(cu::MemcpyBatchAsync, result);
         return true;
     }
 
@@ -80,50 +77,47 @@ struct copy_columns {
 
 }  // namespace detail
 
-/// One copy of a `copy_batch`. Its buffers must stay where they are until that call.
+/// One copy of a `copy_batch`. It keeps its memory alive.
 class copy_item {
 public:
     /// Takes what `copy` takes, and checks it likewise.
     template <gpu_memory From, gpu_memory To>
         requires copyable_to<From, To>
-    copy_item(From&& from, To&& to, std::source_location where = std::source_location::current())
-        : state_{detail::device_address(from.data()),
-                 detail::device_address(to.data()),
-                 detail::bytes_to_copy(from, to, {.doing = "listing a copy", .where = where}),
-                 {detail::access::uses(from), detail::access::uses(to)}} {}
+    copy_item(From&& from, To&& to, std::source_location where = std::source_location::current()) {
+        const detail::call_site site{.doing = "listing a copy", .where = where};
+        state_ = {detail::plan_copy(from, to, site), detail::keep_resource(from, site),
+                  detail::keep_resource(to, site)};
+    }
 
 private:
     friend detail::access;
 
     struct {
-        CUdeviceptr from;
-        CUdeviceptr to;
-        std::size_t bytes;
-        std::array<const detail::stream_uses*, 2> uses;
-    } state_;
+        detail::copy_command command;
+        detail::used_resource from;
+        detail::used_resource to;
+    } state_{};
 };
 
 /// Queues copies that may run in any order, so none may write what another uses. That is one
 /// enqueueing call from CUDA 12.8 on; before it, in a capture or on the legacy stream, one each.
 inline void copy_batch(const stream& on, std::span<const copy_item> items,
                        std::source_location where = std::source_location::current()) {
-    const detail::stream_ref& target = detail::access::state(on);
-    const detail::stream_operation op{target, "copying a batch", where};
+    detail::stream_operation op{detail::timeline_of(on), "copying a batch", where};
     detail::copy_columns copies;
     for (const copy_item& item : items) {
-        const auto& each = detail::access::state(item);
+        const auto& [each, from, to] = detail::access::state(item);
         if (each.bytes == 0) continue;
-        for (const detail::stream_uses* uses : each.uses) {
-            if (uses != nullptr) uses->note(target, op);
-        }
+        (void)detail::use(from, op);
+        detail::refuse_overwriting(detail::use(to, op).used, each.to, each.bytes, op);
         copies.from.push_back(each.from);
         copies.to.push_back(each.to);
         copies.bytes.push_back(each.bytes);
     }
     copies.require_independent(op);
-    if (copies.bytes.empty() || copies.enqueue_at_once(target, op)) return;
+    if (copies.bytes.empty() || copies.enqueue_at_once(op)) return;
     for (std::size_t i = 0; i < copies.bytes.size(); ++i) {
-        detail::copy_bytes(target, copies.from[i], copies.to[i], copies.bytes[i], op);
+        detail::copy_bytes(op, copies.from[i], copies.to[i], copies.bytes[i]);
     }
 }
 

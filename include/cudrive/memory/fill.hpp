@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cudrive/core/access.hpp>
 #include <cudrive/driver/address.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/detail/location.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
 
@@ -21,12 +20,32 @@ namespace cudrive::inline v2 {
 
 namespace detail {
 
+/// A fill, for a stream or a graph to take.
+struct fill_command {
+    /// The widest memset that both the address and the pattern allow.
+    [[nodiscard]] std::size_t unit() const noexcept {
+        std::size_t width = 4;
+        while (to % width != 0 || pattern.size() % width != 0) width /= 2;
+        return width;
+    }
+
+    /// Whether one memset does it all.
+    [[nodiscard]] bool is_memset() const noexcept {
+        return std::memcmp(pattern.data(), pattern.data() + unit(), pattern.size() - unit()) == 0;
+    }
+
+    CUdeviceptr to;
+    std::size_t bytes;
+    std::span<const std::byte> pattern;
+    const resource* written;
+};
+
 /// Repeats `unit`, of 1, 2 or 4 bytes, over `bytes` bytes.
-inline void set_memory(CUstream stream, CUdeviceptr to, std::size_t bytes,
-                       std::span<const std::byte> unit, const call_site& site) {
+inline void set_memory(const stream_operation& op, CUdeviceptr to, std::size_t bytes,
+                       std::span<const std::byte> unit) {
     const auto set = [&]<class Word>(const auto& function, Word word) {
         std::memcpy(&word, unit.data(), sizeof word);
-        site.call(function, to, word, bytes / sizeof word, stream);
+        op.call(function, to, word, bytes / sizeof word, op.stream());
     };
     switch (unit.size()) {
         case 4: set(cu::MemsetD32Async, std::uint32_t{}); break;
@@ -35,31 +54,27 @@ inline void set_memory(CUstream stream, CUdeviceptr to, std::size_t bytes,
     }
 }
 
-/// The widest memset that both the address and the pattern allow.
-inline std::size_t memset_unit(CUdeviceptr to, std::span<const std::byte> pattern) noexcept {
-    std::size_t unit = 4;
-    while (to % unit != 0 || pattern.size() % unit != 0) unit /= 2;
-    return unit;
-}
+inline void submit(stream_operation& op, const fill_command& command) {
+    const auto& [to, bytes, pattern, written] = command;
+    if (bytes == 0) return;
+    refuse_overwriting(written, to, bytes, op);
+    const std::size_t unit = command.unit();
+    if (command.is_memset()) return set_memory(op, to, bytes, pattern.first(unit));
 
-inline bool repeats(std::span<const std::byte> pattern, std::size_t unit) noexcept {
-    return std::memcmp(pattern.data(), pattern.data() + unit, pattern.size() - unit) == 0;
-}
-
-inline void fill_pattern(const stream_ref& target, CUdeviceptr to, std::size_t bytes,
-                         std::span<const std::byte> pattern, const call_site& site) {
-    const std::size_t unit = memset_unit(to, pattern);
-    if (repeats(pattern, unit)) {
-        set_memory(target.handle, to, bytes, pattern.first(unit), site);
-        return;
-    }
     // No memset is that wide. Write one element, and keep doubling it.
     for (std::size_t at = 0; at < pattern.size(); at += unit) {
-        set_memory(target.handle, to + at, unit, pattern.subspan(at, unit), site);
+        set_memory(op, to + at, unit, pattern.subspan(at, unit));
     }
     for (std::size_t done = pattern.size(); done < bytes; done *= 2) {
-        copy_bytes(target, to, to + done, std::min(done, bytes - done), site);
+        copy_bytes(op, to, to + done, std::min(done, bytes - done));
     }
+}
+
+template <class Target, class Memory>
+auto submit_fill(Target& target, Memory& memory, const element_of<Memory>& value) {
+    const used_resource held = memory.empty() ? used_resource{} : use(memory, target);
+    return submit(target, fill_command{device_address(memory.data()), memory.size_bytes(),
+                                       std::as_bytes(std::span{&value, 1}), held.used});
 }
 
 }  // namespace detail
@@ -70,12 +85,8 @@ template <gpu_memory Memory>
     requires(!std::is_const_v<detail::element_of<Memory>>)
 void fill(const stream& on, Memory&& memory, const detail::element_of<Memory>& value,
           std::source_location where = std::source_location::current()) {
-    const detail::stream_ref& target = detail::access::state(on);
-    const detail::stream_operation op{target, "filling", where};
-    if (memory.empty()) return;
-    detail::note_use(memory, target, op);
-    detail::fill_pattern(target, detail::device_address(memory.data()), memory.size_bytes(),
-                         std::as_bytes(std::span{&value, 1}), op);
+    detail::stream_operation op{detail::timeline_of(on), "filling", where};
+    detail::submit_fill(op, memory, value);
 }
 
 }  // namespace cudrive::inline v2

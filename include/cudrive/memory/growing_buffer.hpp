@@ -2,8 +2,8 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/gpu/device.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/address_range.hpp>
 #include <cudrive/memory/detail/buffer_interface.hpp>
 #include <cudrive/memory/detail/mapping.hpp>
@@ -84,7 +84,7 @@ public:
             detail::refuse(std::errc::value_too_large, where, "growing a buffer to ", count,
                            " elements: its max_size is ", max_size_);
         }
-        const detail::mapping& now = *detail::access::state(mapped_);
+        const detail::mapping& now = *detail::access::state(mapped_).get();
         const auto gpu = detail::access::make<device>(*now.context().device);
         mapped_.append(physical_memory{gpu, (count * sizeof(T)) - now.bytes(), where}, where);
     }
@@ -113,8 +113,8 @@ public:
 private:
     friend detail::access;
 
-    [[nodiscard]] const detail::stream_uses* uses() const noexcept {
-        return detail::access::uses(mapped_);
+    [[nodiscard]] detail::resource* used_resource() const noexcept {
+        return detail::access::used_resource(mapped_);
     }
 
     mapped_buffer<T> mapped_;

@@ -3,8 +3,8 @@
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/driver/address.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/gpu/device.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/address_range.hpp>
 #include <cudrive/memory/detail/buffer_interface.hpp>
 #include <cudrive/memory/detail/mapping.hpp>
@@ -41,7 +41,7 @@ public:
     /// An empty buffer, `offset` bytes into `range`, to `append` to.
     explicit mapped_buffer(const address_range& range, std::size_t offset = 0,
                            std::source_location where = std::source_location::current())
-        : state_{new detail::mapping{detail::access::state(range), offset, where}} {}
+        : state_{detail::make_ref<detail::mapping>(detail::access::state(range), offset, where)} {}
 
     /// Maps all of `memory` there.
     mapped_buffer(const address_range& range, std::size_t offset, const physical_memory& memory,
@@ -76,9 +76,7 @@ public:
 private:
     friend detail::access;
 
-    [[nodiscard]] const detail::stream_uses* uses() const noexcept {
-        return state_ ? &state_->uses : nullptr;
-    }
+    [[nodiscard]] detail::resource* used_resource() const noexcept { return state_.get(); }
 
     [[nodiscard]] T* start() const noexcept {
         return state_ ? static_cast<T*>(detail::to_pointer(state_->start())) : nullptr;
@@ -87,10 +85,10 @@ private:
     detail::mapping& placed(std::source_location where) {
         if (!state_)
             detail::refuse(std::errc::invalid_argument, where, "the buffer has no address");
-        return *state_;
+        return *state_.get();
     }
 
-    detail::mapping::owner state_;
+    detail::owning_ref<detail::mapping> state_;
 };
 
 }  // namespace cudrive::inline v2

@@ -1,9 +1,7 @@
 /// What `copy`, `fill` and `launch` accept as memory.
 #pragma once
 
-#include <cudrive/core/access.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/span.hpp>
 
 #include <concepts>
@@ -16,11 +14,7 @@ namespace cudrive::inline v2 {
 
 namespace detail {
 
-/// Our own types that work can use. Each has a private `uses()`.
-template <class Object>
-concept tracked = requires(const Object& object) { access::uses(object); };
-
-/// One that a kernel takes as its `native()` handle, such as a texture.
+/// A type of ours that a kernel takes as its `native()` handle, such as a texture.
 template <class Object>
 concept tracked_handle = tracked<Object> && requires(const Object& object) { object.native(); };
 
@@ -47,15 +41,4 @@ template <class From, class To>
 concept copyable_to =
     std::same_as<std::remove_const_t<detail::element_of<From>>, detail::element_of<To>>;
 
-namespace detail {
-
-/// Tells `object`, if it keeps such a record, that `target` uses it.
-template <class Object>
-void note_use(const Object& object, const stream_ref& target, const call_site& site) {
-    if constexpr (tracked<Object>) {
-        if (const stream_uses* uses = access::uses(object)) uses->note(target, site);
-    }
-}
-
-}  // namespace detail
 }  // namespace cudrive::inline v2

@@ -3,7 +3,7 @@
 #include <cudrive/core/access.hpp>
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/device.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/counted.hpp>
 #include <cudrive/memory/detail/pool_access.hpp>
 #include <cudrive/memory/detail/pool_ref.hpp>
 #include <cudrive/memory/memory_stats.hpp>
@@ -34,12 +34,16 @@ public:
                          std::source_location where = std::source_location::current())
         : state_{detail::access::state(gpu)} {
         const detail::operation op = begin("creating a pool", where);
-        state_.owner = detail::shared_handle<detail::owned_pool>{std::in_place, *state_.device,
-                                                                 options.shareable};
+        state_.owner = detail::make_ref<detail::owned_pool>(*state_.device, options.shareable);
         state_->set_limit(options.limit, op);
         state_->set_release_threshold(options.release_threshold, op);
         if (options.shareable) state_.owner->make_own_stream(op);
     }
+
+    /// Moving one copies it.
+    memory_pool(const memory_pool&) = default;
+    memory_pool& operator=(const memory_pool&) = default;
+    ~memory_pool() = default;
 
     /// The pool behind this device's other buffers. It is not the process's default pool.
     [[nodiscard]] static memory_pool of(const cudrive::device& gpu) noexcept {
@@ -84,11 +88,13 @@ public:
     }
 
     /// Gives idle memory back, down to about `keep` bytes. Memory is idle once the driver has seen
-    /// its release done: to get it all, call `drain()` and synchronise the context first.
+    /// its release done: to get it all, call `drain()` and synchronise the context first. A
+    /// device's own pool also gives back the idle memory of graphs.
     void trim(std::size_t keep = 0,
               std::source_location where = std::source_location::current()) const {
         const detail::operation op = begin("trimming the pool", where);
         op.call(detail::cu::MemPoolTrimTo, state_->handle(op), keep);
+        if (!state_.owner) op.call(detail::cu::DeviceGraphMemTrim, state_.device->handle);
     }
 
     /// Lets kernels on `peer` read and write its buffers, those that exist included. Peer access
@@ -119,8 +125,7 @@ public:
 
     /// Whether both are the same pool.
     friend bool operator==(const memory_pool& a, const memory_pool& b) noexcept {
-        return a.state_.device == b.state_.device &&
-               a.state_.owner.operator->() == b.state_.owner.operator->();
+        return a.state_.device == b.state_.device && a.state_.owner.get() == b.state_.owner.get();
     }
 
 private:

@@ -5,9 +5,9 @@
 #include <cudrive/driver/address.hpp>
 #include <cudrive/driver/feature.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/device.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/managed_buffer.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
 
@@ -102,6 +102,7 @@ void advise(const context& through, const Memory& memory, advice hint,
     const auto [what, about] = detail::access::state(hint);
     detail::require_migration(about.native(), op);
     if (memory.empty()) return;
+    const detail::used_resource held = detail::resource_of(memory, op);
     op.call(detail::cu::MemAdvise, detail::device_address(memory.data()), memory.size_bytes(), what,
             about.native());
 }
@@ -111,17 +112,16 @@ void advise(const context& through, const Memory& memory, advice hint,
 template <managed_memory Memory>
 void prefetch(const stream& on, const Memory& memory, processor to,
               std::source_location where = std::source_location::current()) {
-    const detail::stream_ref& target = detail::access::state(on);
-    const detail::stream_operation op{target, "prefetching managed memory", where};
+    detail::stream_operation op{detail::timeline_of(on), "prefetching managed memory", where};
     op.refuse_capture();
     detail::require_migration(on.device().native(), op);
     detail::require_migration(to.native(), op);
     if (memory.empty()) return;
-    detail::note_use(memory, target, op);
-    const detail::context_guard current{target.context->handle(), op};
+    const detail::used_resource held = detail::use(memory, op);
+    op.enter_context();
     const detail::relaxed_capture relaxed;
     op.call(detail::cu::MemPrefetchAsync, detail::device_address(memory.data()),
-            memory.size_bytes(), to.native(), target.handle);
+            memory.size_bytes(), to.native(), op.stream());
 }
 
 /// The same, to the stream's own device.

@@ -5,47 +5,35 @@
 #include <cudrive/driver/context_state.hpp>
 #include <cudrive/gpu/context.hpp>
 #include <cudrive/gpu/device.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/handle_resource.hpp>
 #include <cudrive/memory/detail/granules.hpp>
 
 #include <cuda.h>
 
 #include <cstddef>
 #include <source_location>
-#include <utility>
 
 namespace cudrive::inline v2 {
 
 namespace detail {
 
-struct physical_state final : release_job {
+// The driver keeps the memory for as long as it is mapped.
+struct physical_state final : handle_resource<CUmemGenericAllocationHandle> {
     physical_state(context_state& home, std::size_t wanted, std::source_location where)
-        : context{&home} {
+        : handle_resource{home, release_mode::slow} {
         const virtual_operation op{home, "creating physical memory", where};
         bytes = op.whole_granules(wanted, op.granularity());
         const CUmemAllocationProp properties = op.properties();
         CUresult result = try_call(cu::MemCreate, &handle, bytes, &properties, 0);
         if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-            release_queues::of(*home.device)
-                .releases.sweep();  // what was dropped may be free to go by now
-            release_queues::of(*home.device).slow_releases.sweep();
+            // What was dropped may be free to go by now.
+            release_queue::of(*home.device).sweep(/*slow_too=*/true);
             result = try_call(cu::MemCreate, &handle, bytes, &properties, 0);
         }
         if (result != CUDA_SUCCESS) op.fail(cu::MemCreate, result, " (", bytes, " bytes)");
+        own(cu::MemRelease);
     }
 
-    void dispose(owned_job self) noexcept {
-        release_queues::of(*context->device).slow_releases.defer(std::move(self));
-    }
-
-    // The driver keeps the memory for as long as it is mapped.
-    void release() override {
-        virtual_operation{*context, "releasing physical memory"}.call(cu::MemRelease, handle);
-    }
-
-    context_state* context;
-    CUmemGenericAllocationHandle handle = 0;
     std::size_t bytes = 0;
 };
 
@@ -81,14 +69,12 @@ public:
     }
 
 private:
-    static detail::shared_handle<detail::physical_state> create(const context& home,
-                                                                std::size_t bytes,
-                                                                std::source_location where) {
-        return detail::shared_handle<detail::physical_state>{
-            std::in_place, *detail::access::state(home), bytes, where};
+    static detail::ref<detail::physical_state> create(const context& home, std::size_t bytes,
+                                                      std::source_location where) {
+        return detail::make_ref<detail::physical_state>(*detail::access::state(home), bytes, where);
     }
 
-    detail::shared_handle<detail::physical_state> state_;
+    detail::shared_ref<detail::physical_state> state_;
 };
 
 }  // namespace cudrive::inline v2

@@ -2,9 +2,9 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/gpu/device_attributes.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/buffer.hpp>
 #include <cudrive/memory/detail/box.hpp>
 #include <cudrive/memory/extent.hpp>
@@ -91,8 +91,8 @@ public:
 private:
     friend detail::access;
 
-    [[nodiscard]] const detail::stream_uses* uses() const noexcept {
-        return detail::access::uses(storage_);
+    [[nodiscard]] detail::resource* used_resource() const noexcept {
+        return detail::access::used_resource(storage_);
     }
 
     explicit operator detail::box_place() const noexcept {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/copy.hpp>
 #include <cudrive/memory/detail/box.hpp>
 #include <cudrive/memory/detail/box_copy.hpp>
@@ -12,6 +12,7 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <concepts>
 #include <iterator>
 #include <optional>
@@ -78,13 +79,16 @@ std::optional<CUDA_MEMCPY3D> plan_box_copy(From& from, To& to, const call_site& 
 }
 
 template <class From, class To>
-void enqueue_box_copy(const stream_ref& target, From& from, To& to, const call_site& site) {
-    const std::optional<CUDA_MEMCPY3D> plan = plan_box_copy(from, to, site);
+void submit_box_copy(stream_operation& op, From& from, To& to) {
+    const std::optional<CUDA_MEMCPY3D> plan = plan_box_copy(from, to, op);
     if (!plan) return;
-    note_use(from, target, site);
-    note_use(to, target, site);
-    const context_guard current{target.context->handle(), site};
-    site.call(cu::Memcpy3DAsync, &*plan, target.handle);
+    const std::array held{use(from, op), use(to, op)};
+    if (busy_ranges* busy = transfers_beside(held[1].used, op)) {
+        busy->refuse_overwriting(
+            [&](const auto& moved) { return box_writes(*plan, moved.start, moved.bytes); }, op);
+    }
+    op.enter_context();
+    op.call(cu::Memcpy3DAsync, &*plan, op.stream());
 }
 
 }  // namespace detail
@@ -97,8 +101,8 @@ template <class From, class To>
             detail::box_copyable_to<From, To>
 void copy(const stream& on, From&& from, To&& to,
           std::source_location where = std::source_location::current()) {
-    const detail::stream_ref& target = detail::access::state(on);
-    detail::enqueue_box_copy(target, from, to, detail::stream_operation{target, "copying", where});
+    detail::stream_operation op{detail::timeline_of(on), "copying", where};
+    detail::submit_box_copy(op, from, to);
 }
 
 /// Copies between a box and any contiguous host memory that holds just its elements, after the work
@@ -108,7 +112,7 @@ template <class From, class To>
             detail::box_copyable_to<From, To>
 void copy_blocking(const stream& on, From&& from, To&& to,
                    std::source_location where = std::source_location::current()) {
-    detail::copy_and_wait<detail::plan_box_copy<From, To>, detail::enqueue_box_copy<From, To>>(
+    detail::copy_and_wait<detail::plan_box_copy<From, To>, detail::submit_box_copy<From, To>>(
         on, from, to, where);
 }
 

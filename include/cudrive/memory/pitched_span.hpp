@@ -2,8 +2,7 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/driver/address.hpp>
-#include <cudrive/driver/call_site.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/detail/box.hpp>
 #include <cudrive/memory/extent.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
@@ -27,8 +26,8 @@ concept viewable_as =
 
 }  // namespace detail
 
-/// A view of rows and slices, which may be padded, in any memory that the GPU can reach. It owns
-/// nothing, so if it goes to another stream than its buffer's, tell the buffer with `used_on`.
+/// A view of rows and slices, which may be padded, in any memory that the GPU can reach. Like any
+/// span it owns nothing, and work that is given it counts as a use of what it views.
 template <gpu_element T>
 class pitched_span {
 public:
@@ -43,7 +42,10 @@ public:
         requires detail::viewable_as<Memory, T>
     pitched_span(Memory&& memory, extent3d size, pitches apart = {},
                  std::source_location where = std::source_location::current())
-        : data_{memory.data()}, extent_{size}, pitch_{detail::completed(apart, size, sizeof(T))} {
+        : data_{memory.data()},
+          extent_{size},
+          pitch_{detail::completed(apart, size, sizeof(T))},
+          viewed_{detail::view_of(memory)} {
         check(memory.size() * sizeof(T), {.doing = "making a pitched view", .where = where});
     }
 
@@ -51,7 +53,10 @@ public:
     template <std::same_as<value_type> Mutable>
         requires std::is_const_v<T>
     constexpr pitched_span(const pitched_span<Mutable>& other) noexcept  // NOLINT(*-explicit-*)
-        : data_{other.data()}, extent_{other.extent()}, pitch_{other.pitch()} {}
+        : data_{other.data()},
+          extent_{other.extent()},
+          pitch_{other.pitch()},
+          viewed_{detail::view_of(other)} {}
 
     /// The first element. Only kernels and raw calls may follow a device pointer.
     [[nodiscard]] constexpr T* data() const noexcept { return data_; }
@@ -96,7 +101,9 @@ private:
         }
     }
 
-    [[nodiscard]] const detail::stream_uses* uses() const noexcept { return nullptr; }
+    [[nodiscard]] detail::weak_ref<detail::resource> used_resource() const noexcept {
+        return viewed_;
+    }
 
     explicit operator detail::box_place() const noexcept {
         return {.first = data_, .pitch = pitch_};
@@ -105,6 +112,7 @@ private:
     T* data_ = nullptr;
     extent3d extent_;
     pitches pitch_;
+    detail::weak_ref<detail::resource> viewed_;
 };
 
 /// The element is that of the memory.

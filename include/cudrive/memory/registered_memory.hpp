@@ -3,10 +3,8 @@
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/scope_guard.hpp>
-#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/detail/buffer_interface.hpp>
 #include <cudrive/memory/detail/registration.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
@@ -45,33 +43,26 @@ public:
         : range_{std::make_shared<Range>(std::move(range))} {
         if (std::size(*range_) == 0) return;
         const detail::scope_fail undo{[&] { range = std::move(*range_); }};
-        registration_.reset(new detail::registration{*detail::access::state(home),
-                                                     std::as_bytes(std::span{data(), size()}),
-                                                     std::is_const_v<element_type>, range_, where});
-        home_ = &registration_->context();
+        registration_ = detail::owning_ref{detail::make_ref<detail::registration>(
+            *detail::access::state(home), std::as_bytes(std::span{data(), size()}),
+            std::is_const_v<element_type>, std::ranges::borrowed_range<Range> ? nullptr : range_,
+            where)};
     }
 
-    /// Borrows what a view such as `std::span` shows. The memory must stay until `unregister()`
-    /// has returned, or until this has been dropped and `device::drain()` has.
+    /// Borrows what a view such as `std::span` shows. Dropping this then blocks as `unregister()`
+    /// does, so that the memory can go next.
     registered_memory(const context& home, const Range& view,
                       std::source_location where = std::source_location::current())
         requires std::ranges::borrowed_range<Range>
         : registered_memory{home, Range{view}, where} {}
 
-    /// Blocks as `device::drain()` does, until the driver has let go of the memory, and gives the
-    /// range back. If it throws, this keeps the range, for the host alone, and it can be called
-    /// again.
+    /// Blocks until the work that uses it is done and the driver has let go of the memory, and
+    /// gives the range back. A graph that used it no longer launches. If this throws, it keeps the
+    /// range, for the host alone, and can be called again.
     Range unregister(std::source_location where = std::source_location::current()) {
         if (!range_) detail::refuse(std::errc::invalid_argument, where, "nothing is registered");
-        if (home_ != nullptr) {
-            const detail::operation op{*home_, "unregistering host memory", where};
-            registration_.reset();
-            detail::release_queues::of(*home_->device).drain(where);
-            if (range_.use_count() > 1) {
-                op.refuse(std::errc::device_or_resource_busy,
-                          "a stream that used it is being captured, or the driver has failed");
-            }
-        }
+        if (registration_) registration_->end(/*despite_captures=*/false, where);
+        registration_ = {};
         return std::move(*std::exchange(range_, nullptr));
     }
 
@@ -99,13 +90,10 @@ public:
 private:
     friend detail::access;
 
-    [[nodiscard]] const detail::stream_uses* uses() const noexcept {
-        return registration_ ? &registration_->uses : nullptr;
-    }
+    [[nodiscard]] detail::resource* used_resource() const noexcept { return registration_.get(); }
 
     std::shared_ptr<Range> range_;
-    detail::context_state* home_ = nullptr;  // null if the range is empty
-    std::unique_ptr<detail::registration, detail::registration::retire> registration_;
+    detail::owning_ref<detail::registration> registration_;  // empty if the range is
 };
 
 }  // namespace cudrive::inline v2

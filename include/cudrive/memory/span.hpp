@@ -2,7 +2,7 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/memory_kind.hpp>
 
 #include <concepts>
@@ -15,13 +15,15 @@
 
 namespace cudrive::inline v2 {
 
-/// What can be in a buffer: a type that copies as bytes.
+/// What can be in a buffer: a type that copies as bytes. Spans and tensor maps cannot, since they
+/// have a part that is only for the host.
 template <class T>
-concept gpu_element =
-    std::is_trivially_copyable_v<T> && !std::is_volatile_v<T> && alignof(T) <= 256;
+concept gpu_element = std::is_trivially_copyable_v<T> && !std::is_volatile_v<T> &&
+                      alignof(T) <= 256 && !detail::tracked_view<T>;
 
 /// A view of memory that the GPU can reach; use `device_span`, `pinned_span` and `managed_span`. It
-/// owns nothing, so if it goes to another stream than its buffer's, tell the buffer with `used_on`.
+/// owns nothing. Work that is given it counts as a use of what it views, or is refused if that is
+/// gone.
 template <gpu_element T, memory_kind Kind>
 class basic_span {
     static constexpr bool on_host = Kind != memory_kind::device;
@@ -33,7 +35,7 @@ public:
     /// An empty view.
     constexpr basic_span() = default;
 
-    /// Views `count` elements. The caller vouches for the kind of memory.
+    /// Views `count` elements. The caller vouches for the kind of memory, and for its lifetime.
     constexpr explicit basic_span(T* first, std::size_t count) noexcept
         : data_{first}, size_{count} {}
 
@@ -41,7 +43,7 @@ public:
     template <std::same_as<value_type> Mutable>
         requires std::is_const_v<T>
     constexpr basic_span(basic_span<Mutable, Kind> other) noexcept  // NOLINT(*-explicit-*)
-        : basic_span{other.data(), other.size()} {}
+        : basic_span{other.data(), other.size(), other.viewed_} {}
 
     /// The first element. Only kernels and raw calls may follow a device pointer.
     [[nodiscard]] constexpr T* data() const noexcept { return data_; }
@@ -64,7 +66,7 @@ public:
             detail::refuse(std::errc::result_out_of_range, where, "taking ", count,
                            " elements at offset ", offset, " from a span of ", size_);
         }
-        return basic_span{data_ + offset, count};
+        return basic_span{data_ + offset, count, viewed_};
     }
 
     /// The first `count` elements. Throws if there are fewer.
@@ -97,10 +99,20 @@ public:
 private:
     friend detail::access;
 
-    [[nodiscard]] const detail::stream_uses* uses() const noexcept { return nullptr; }
+    template <gpu_element, memory_kind>
+    friend class basic_span;
+
+    constexpr basic_span(T* first, std::size_t count,
+                         detail::weak_ref<detail::resource> viewed) noexcept
+        : data_{first}, size_{count}, viewed_{viewed} {}
+
+    [[nodiscard]] detail::weak_ref<detail::resource> used_resource() const noexcept {
+        return viewed_;
+    }
 
     T* data_ = nullptr;
     std::size_t size_ = 0;
+    detail::weak_ref<detail::resource> viewed_;
 };
 
 /// A view of device memory.

@@ -1,10 +1,9 @@
 /// A stream can write an integer in memory, or wait for one, with no kernel.
 #pragma once
 
-#include <cudrive/core/access.hpp>
 #include <cudrive/driver/address.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
 
 #include <cuda.h>
@@ -48,29 +47,30 @@ namespace detail {
 
 /// Queues whichever of the two functions suits the width of the elements.
 template <class Memory, class Narrow, class Wide>
-void enqueue_on_word(const Narrow& narrow, const Wide& wide, const stream_ref& target,
+void enqueue_on_word(const Narrow& narrow, const Wide& wide, stream_operation& op,
                      const Memory& memory, std::size_t index, std::uint64_t value, unsigned flags,
-                     const call_site& site) {
+                     bool writes) {
     if (index >= memory.size()) {
-        site.refuse(std::errc::result_out_of_range, "there is no element ", index, " among ",
-                    memory.size());
+        op.refuse(std::errc::result_out_of_range, "there is no element ", index, " among ",
+                  memory.size());
     }
-    note_use(memory, target, site);
+    const used_resource held = use(memory, op);
     const CUdeviceptr address = device_address(memory.data() + index);
+    if (writes) refuse_overwriting(held.used, address, sizeof *memory.data(), op);
     const auto call = [&](const auto& function, auto word) {
-        const CUresult result = try_call(function, target.handle, address, word, flags);
+        const CUresult result = try_call(function, op.stream(), address, word, flags);
         if (result == CUDA_ERROR_NOT_SUPPORTED) {
-            site.fail(function, result, " (the device lacks stream memory operations of ",
-                      8 * sizeof word, " bits",
-                      flags == CU_STREAM_WAIT_VALUE_NOR ? ", or any_bit_clear)" : ")");
+            op.fail(function, result, " (the device lacks stream memory operations of ",
+                    8 * sizeof word, " bits",
+                    flags == CU_STREAM_WAIT_VALUE_NOR ? ", or any_bit_clear)" : ")");
         }
         if (result == CUDA_ERROR_INVALID_VALUE) {
-            site.fail(
+            op.fail(
                 function, result,
                 " (the driver takes no managed memory, and none from a pool as a device_buffer's "
                 "is: use a pinned_buffer, a growing_buffer or ipc::allocate)");
         }
-        site.check(function, result);
+        op.check(function, result);
     };
     if constexpr (sizeof *memory.data() == 4) {
         call(narrow, static_cast<cuuint32_t>(value));
@@ -97,10 +97,10 @@ template <word_memory Memory>
 void write_value(const stream& on, Memory&& memory, detail::element_of<Memory> value,
                  write_value_options options = {},
                  std::source_location where = std::source_location::current()) {
-    const detail::stream_ref& target = detail::access::state(on);
-    const detail::stream_operation op{target, "writing a value", where};
-    detail::enqueue_on_word(detail::cu::StreamWriteValue32, detail::cu::StreamWriteValue64, target,
-                            memory, options.index, static_cast<std::uint64_t>(value), 0, op);
+    detail::stream_operation op{detail::timeline_of(on), "writing a value", where};
+    detail::enqueue_on_word(detail::cu::StreamWriteValue32, detail::cu::StreamWriteValue64, op,
+                            memory, options.index, static_cast<std::uint64_t>(value), 0,
+                            /*writes=*/true);
 }
 
 /// Makes later work in the stream wait until one element compares with `value` as asked. The host
@@ -110,8 +110,7 @@ template <word_memory Memory>
 void wait_value(const stream& on, const Memory& memory, detail::element_of<Memory> value,
                 wait_value_options options = {},
                 std::source_location where = std::source_location::current()) {
-    const detail::stream_ref& target = detail::access::state(on);
-    const detail::stream_operation op{target, "making a stream wait for a value", where};
+    detail::stream_operation op{detail::timeline_of(on), "making a stream wait for a value", where};
     const bool clear = options.until == value_comparison::any_bit_clear;
     if (value == 0 && (clear || options.until == value_comparison::any_bit_set)) {
         op.refuse(std::errc::invalid_argument,
@@ -119,8 +118,9 @@ void wait_value(const stream& on, const Memory& memory, detail::element_of<Memor
     }
     // For a clear bit, the driver takes the bits to ignore.
     const auto bits = static_cast<std::uint64_t>(clear ? ~value : value);
-    detail::enqueue_on_word(detail::cu::StreamWaitValue32, detail::cu::StreamWaitValue64, target,
-                            memory, options.index, bits, detail::wait_flags(options.until), op);
+    detail::enqueue_on_word(detail::cu::StreamWaitValue32, detail::cu::StreamWaitValue64, op,
+                            memory, options.index, bits, detail::wait_flags(options.until),
+                            /*writes=*/false);
 }
 
 }  // namespace cudrive::inline v2

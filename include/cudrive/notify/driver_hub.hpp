@@ -7,8 +7,9 @@
 #include <cudrive/core/process.hpp>
 #include <cudrive/core/thread_marks.hpp>
 #include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/device_state.hpp>
 #include <cudrive/driver/driver_state.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/resource.hpp>
 
 #include <cuda.h>
 
@@ -56,9 +57,9 @@ public:
     }
 
 private:
-    struct late_connection final : release_job {
-        late_connection(driver_hub& owner, const call_site& from) noexcept
-            : hub{&owner}, site{from} {}
+    struct late_connection final : resource {
+        late_connection(device_state& on, driver_hub& owner, const call_site& from)
+            : resource{on, release_mode::queued}, hub{&owner}, site{from} {}
 
         void release() override {
             if (!hub->connect(site)) site.fail(*hub->function_, CUDA_ERROR_NOT_PERMITTED);
@@ -93,8 +94,8 @@ private:
     void put_off(const call_site& site) {
         const auto& devices = driver_state::get(site).devices(site);
         const auto ordinal = static_cast<std::size_t>(std::max(site.device, 0));
-        release_queues::of(*devices.at(ordinal))
-            .releases.defer(make_job<late_connection>(*this, site));
+        (void)make_ref<late_connection>(*devices.at(ordinal), *this,
+                                        site);  // dropping it queues it
     }
 
     const api::entry_point_base* function_;

@@ -20,14 +20,15 @@ public:
     template <class T>
     explicit surface(const texel_array<T>& target,
                      std::source_location where = std::source_location::current())
-        : opaque_object{target.context(), &target} {
+        : opaque_object{target.context()} {
         const detail::operation op = begin("creating a surface", where);
         if (!target.options().surface) {
             op.refuse(std::errc::invalid_argument,
                       "the array was made without the option .surface = true");
         }
         const CUDA_RESOURCE_DESC memory = detail::describe_resource(target.native());
-        handle_ = create(op, detail::cu::SurfObjectCreate, detail::cu::SurfObjectDestroy, &memory);
+        handle_ = create(op, detail::resource_of(target, op), detail::cu::SurfObjectCreate,
+                         detail::cu::SurfObjectDestroy, &memory);
     }
 
     /// The driver's handle, which device code calls a `cudaSurfaceObject_t`.

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
-#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
+#include <cudrive/lifetime/record.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/span.hpp>
 #include <cudrive/texture/detail/number.hpp>
 #include <cudrive/texture/detail/tensor_rules.hpp>
@@ -21,8 +22,8 @@
 namespace cudrive::inline v2 {
 
 /// Describes a tensor to the bulk copy engine of sm_90 and later. It is a plain value, which a
-/// kernel takes as a `const __grid_constant__ CUtensorMap`. Like the span that it is made from, it
-/// does not keep the buffer alive or tell it of the streams that it goes to.
+/// kernel takes as a `const __grid_constant__ CUtensorMap`. It is a view, like the span that it is
+/// made from: a launch with it counts as a use of the buffer.
 class tensor_map {
 public:
     /// A map by which each copy moves one `box` of elements. Throws if a rule of the engine is
@@ -35,7 +36,8 @@ public:
         const detail::operation op = begin(home, where);
         const detail::checked_tensor tensor{untyped(memory), layout, options, op};
         const auto checked_box = tensor.box(box);
-        return encode(detail::cu::TensorMapEncodeTiled, home, tensor, op, checked_box.data());
+        return encode(detail::cu::TensorMapEncodeTiled, home, detail::view_of(memory), tensor, op,
+                      checked_box.data());
     }
 
     /// A map by which each copy gathers a `window` of pixels, for a convolution.
@@ -47,20 +49,27 @@ public:
         const detail::operation op = begin(home, where);
         const detail::checked_tensor tensor{untyped(memory), layout, options, op};
         tensor.check(window);
-        return encode(detail::cu::TensorMapEncodeIm2col, home, tensor, op, window.lower.data(),
-                      window.upper.data(), static_cast<cuuint32_t>(window.channels),
+        return encode(detail::cu::TensorMapEncodeIm2col, home, detail::view_of(memory), tensor, op,
+                      window.lower.data(), window.upper.data(),
+                      static_cast<cuuint32_t>(window.channels),
                       static_cast<cuuint32_t>(window.pixels));
     }
 
-    /// The same bytes as the driver's type.
+    /// The driver's type, for a struct or a buffer. Work that gets only this needs `used_on`.
     [[nodiscard]] CUtensorMap native() const noexcept { return std::bit_cast<CUtensorMap>(words_); }
 
 private:
+    friend detail::access;
+
     // Not a CUtensorMap: headers differ on its alignment, which coroutine frames would not honour
     // anyway. A launch copies the bytes to where the kernel wants them.
     using words = std::array<std::uint64_t, 16>;
 
-    explicit tensor_map(const words& encoded) noexcept : words_{encoded} {}
+    using view = detail::weak_ref<detail::resource>;
+
+    tensor_map(const words& encoded, view viewed) noexcept : words_{encoded}, viewed_{viewed} {}
+
+    [[nodiscard]] view used_resource() const noexcept { return viewed_; }
 
     static detail::operation begin(const context& home, std::source_location where) {
         return {*detail::access::state(home), "making a tensor map", where};
@@ -73,7 +82,7 @@ private:
 
     // The two functions differ only in the arguments that say what one copy moves.
     template <class Function, class... Moved>
-    static tensor_map encode(const Function& function, const context& home,
+    static tensor_map encode(const Function& function, const context& home, view viewed,
                              const detail::checked_tensor& tensor, const detail::call_site& site,
                              Moved... moved) {
         tensor.check(home.device().arch(site.where));
@@ -83,10 +92,11 @@ private:
                   moved..., tensor.steps.data(), static_cast<int>(tensor.interleave),
                   static_cast<int>(tensor.swizzle), static_cast<int>(tensor.l2_fetch),
                   tensor.nan_fill ? 1 : 0);
-        return tensor_map{std::bit_cast<words>(made)};
+        return tensor_map{std::bit_cast<words>(made), viewed};
     }
 
     words words_;
+    view viewed_;
 };
 
 }  // namespace cudrive::inline v2

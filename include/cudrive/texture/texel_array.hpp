@@ -1,9 +1,8 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
-#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/detail/box.hpp>
 #include <cudrive/memory/extent.hpp>
 #include <cudrive/memory/span.hpp>
@@ -80,8 +79,8 @@ private:
     array_box(const texel_array<T>& whole, offset3d origin, extent3d size)
         : whole_{whole}, origin_{origin}, extent_{size} {}
 
-    [[nodiscard]] const detail::stream_uses* uses() const noexcept {
-        return detail::access::uses(whole_);
+    [[nodiscard]] detail::resource* used_resource() const noexcept {
+        return detail::access::used_resource(whole_);
     }
 
     explicit operator detail::box_place() const noexcept {

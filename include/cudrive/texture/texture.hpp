@@ -27,8 +27,8 @@ public:
     template <class T>
     explicit texture(const texel_array<T>& source, const texture_options& options = {},
                      std::source_location where = std::source_location::current())
-        : opaque_object{source.context(), &source} {
-        bind(detail::describe_resource(source.native()), options,
+        : opaque_object{source.context()} {
+        bind(source, detail::describe_resource(source.native()), options,
              {detail::format_of<T>(), source.shape().cubemap}, begin(creating, where));
     }
 
@@ -36,14 +36,13 @@ public:
     template <class T>
     texture(const mipmapped_array<T>& source, const texture_options& options,
             std::source_location where = std::source_location::current())
-        : opaque_object{source.context(), &source} {
-        bind(detail::describe_resource(source.native()), options,
+        : opaque_object{source.context()} {
+        bind(source, detail::describe_resource(source.native()), options,
              {detail::format_of<T>(), source.shape().cubemap, source.levels()},
              begin(creating, where));
     }
 
-    /// Over linear memory, for `tex1Dfetch`. Like the span, it does not keep the buffer alive or
-    /// tell it of the streams that it goes to.
+    /// Over linear memory, for `tex1Dfetch`. It keeps the buffer alive.
     template <class T, auto Kind>
     texture(const cudrive::context& home, basic_span<T, Kind> source,
             const texture_options& options = {},
@@ -51,11 +50,12 @@ public:
         : opaque_object{home} {
         const detail::operation op = begin(creating, where);
         constexpr detail::texel_format format = detail::format_of<T>();
-        bind(detail::describe_resource(source.data(), source.size(), format, home.device(), op),
+        bind(source,
+             detail::describe_resource(source.data(), source.size(), format, home.device(), op),
              options, {format}, op);
     }
 
-    /// Over one slice of pitched memory, for `tex2D`. It does not keep the buffer alive either.
+    /// Over one slice of pitched memory, for `tex2D`. It keeps the buffer alive too.
     template <class T>
     texture(const cudrive::context& home, const pitched_span<T>& source,
             const texture_options& options = {},
@@ -63,7 +63,8 @@ public:
         : opaque_object{home} {
         const detail::operation op = begin(creating, where);
         constexpr detail::texel_format format = detail::format_of<T>();
-        bind(detail::describe_resource(source.data(), source.extent(), source.pitch().row, format,
+        bind(source,
+             detail::describe_resource(source.data(), source.extent(), source.pitch().row, format,
                                        home.device(), op),
              options, {format}, op);
     }
@@ -74,12 +75,13 @@ public:
 private:
     static constexpr std::string_view creating = "creating a texture";
 
-    void bind(const CUDA_RESOURCE_DESC& memory, const texture_options& options,
+    template <class Over>
+    void bind(const Over& over, const CUDA_RESOURCE_DESC& memory, const texture_options& options,
               const detail::sampled& source, const detail::call_site& site) {
         const CUDA_TEXTURE_DESC sampling =
             detail::describe_sampling(options, memory.resType, source, site);
-        handle_ = create(site, detail::cu::TexObjectCreate, detail::cu::TexObjectDestroy, &memory,
-                         &sampling, nullptr);
+        handle_ = create(site, detail::resource_of(over, site), detail::cu::TexObjectCreate,
+                         detail::cu::TexObjectDestroy, &memory, &sampling, nullptr);
     }
 
     CUtexObject handle_ = 0;

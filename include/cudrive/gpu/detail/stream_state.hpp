@@ -1,83 +1,77 @@
 #pragma once
 
-#include <cudrive/core/error.hpp>
-#include <cudrive/driver/call_site.hpp>
-#include <cudrive/driver/context_state.hpp>
-#include <cudrive/driver/guards.hpp>
+#include <cudrive/core/process.hpp>
+#include <cudrive/core/scope_guard.hpp>
+#include <cudrive/driver/operation.hpp>
+#include <cudrive/gpu/detail/stream_table.hpp>
 #include <cudrive/lifetime/fence.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/resource.hpp>
+#include <cudrive/lifetime/timeline.hpp>
 
 #include <cuda.h>
 
-#include <atomic>
-#include <memory>
-#include <optional>
 #include <source_location>
-#include <string_view>
-#include <system_error>
-#include <utility>
 
 namespace cudrive::inline v2::detail {
 
-/// A stream that we own.
-struct stream_state final : release_job {
-    explicit stream_state(context_state& home) : context{&home} {
-        release_queues::of(*home.device);
-    }
-
-    void dispose(owned_job self) noexcept {
-        if (handle == nullptr) return;
-        // The driver lets a busy stream be destroyed, but then nobody could tell when it is done.
-        if (finished.use_count() > 1) last_work.emplace(*context, handle);
-        release_queues::of(*context->device).releases.submit(std::move(self));
-    }
-
-    readiness poll() noexcept override { return last_work ? last_work->poll() : readiness::ready; }
-
-    void release() override {
-        finished->store(true);
-        call_site{"destroying a stream", context->ordinal(), std::source_location::current()}.call(
-            cu::StreamDestroy, handle);
-    }
-
-    context_state* context;
-    CUstream handle = nullptr;
-    /// Shared with the buffers used on the stream. Set once it is dropped and all its work is done.
-    std::shared_ptr<std::atomic<bool>> finished = std::make_shared<std::atomic<bool>>(false);
-    std::optional<fence> last_work;
-};
-
-/// Any stream, owned or borrowed. The handle is never null.
-struct stream_ref {
-    [[nodiscard]] bool same_as(const stream_ref& other) const noexcept {
-        return handle == other.handle && context->handle() == other.context->handle();
-    }
-
-    CUstream handle;
-    context_state* context;
-    shared_handle<stream_state> owner;
-    unsigned long long id = 0;  ///< the driver's, if the stream has an owner
-};
-
-/// One operation on a stream. For a real stream this costs no driver call.
-class [[nodiscard]] stream_operation : public call_site {
+/// What the copies of a `stream` share.
+class stream_state final : public resource {
 public:
-    stream_operation(const stream_ref& target, std::string_view action, std::source_location from)
-        : call_site{target.context->status().require_callable(
-              {action, target.context->ordinal(), from})},
-          stream_{target.handle},
-          current_{is_default_stream(stream_) ? target.context->handle() : nullptr, *this} {}
-
-    void refuse_capture() const {
-        if (is_capturing(stream_, *this)) {
-            refuse(std::errc::operation_not_supported, "the stream is being captured into a graph");
-        }
+    stream_state(context_state& home, CUstream handle, bool borrowed)
+        : resource{*home.device, release_mode::at_once},
+          line{make_ref<timeline>(home, handle, borrowed)},
+          table_{&stream_table::of(home)} {
+        line->owner = this;
+        table_->add(*line);
     }
+
+    ~stream_state() override {
+        if (!process::self().threads_lost()) table_->remove(*line);
+    }
+
+    /// A new stream, which does not synchronise with the legacy one.
+    static ref<stream_state> create(context_state& home, int priority, std::source_location where) {
+        const auto op = operation::inside(home, "creating a stream", where);
+        CUstream handle = nullptr;
+        op.call(cu::StreamCreateWithPriority, &handle, CU_STREAM_NON_BLOCKING, priority);
+        ref<stream_state> made;
+        {
+            const scope_fail undo{[&] { cu::StreamDestroy(handle); }};
+            made = make_ref<stream_state>(home, handle, false);
+        }
+        op.call(cu::StreamGetId, handle, &made->line->id);
+        return made;
+    }
+
+    const ref<timeline> line;
 
 private:
-    CUstream stream_;
-    context_guard current_;
+    // Those that it has used cannot ask a stream that is gone, so it leaves them its last marker.
+    readiness poll() noexcept override {
+        line->close();
+        return line->unique() ? readiness::ready : last_work_.poll(*line);
+    }
+
+    void release() override {
+        line->finish();
+        if (line->borrowed) return;
+        operation{*line->context().device, "destroying a stream"}.call(cu::StreamDestroy,
+                                                                       line->handle());
+    }
+
+    stream_table* table_;
+    fence last_work_;
+};
+
+/// Any stream. It names the timeline directly, since that is all that an operation needs.
+struct stream_ref {
+    explicit stream_ref(const ref<stream_state>& state) noexcept : stream_ref{*state->line} {}
+
+    /// For one that the caller has a share of.
+    explicit stream_ref(timeline& of) noexcept : line{&of}, owner{ref{of.owner}} {}
+
+    timeline* line;
+    shared_ref<counted> owner;
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -1,10 +1,8 @@
 #pragma once
 
 #include <cudrive/driver/operation.hpp>
-#include <cudrive/gpu/detail/capture.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
-#include <cudrive/lifetime/user_object.hpp>
+#include <cudrive/lifetime/graph_contents.hpp>
+#include <cudrive/lifetime/handle_resource.hpp>
 
 #include <cuda.h>
 
@@ -13,28 +11,19 @@
 #include <string_view>
 #include <system_error>
 #include <unordered_map>
-#include <utility>
 #include <vector>
 
 namespace cudrive::inline v2::detail {
 
 /// An outermost graph, which owns those inside it.
-struct graph_state final : release_job {
-    explicit graph_state(context_state& home) : context{&home} {}
-
-    void dispose(owned_job self) noexcept {
-        if (handle != nullptr && !borrowed)
-            release_queues::of(*context->device).releases.submit(std::move(self));
+struct graph_state final : handle_resource<CUgraph> {
+    explicit graph_state(context_state& home, CUgraph others_own = nullptr)
+        : handle_resource{home, release_mode::at_once}, borrowed{others_own != nullptr} {
+        handle = others_own;
     }
 
-    void release() override {
-        call_site{"destroying a graph", context->ordinal(), std::source_location::current()}.call(
-            cu::GraphDestroy, handle);
-    }
-
-    context_state* context;
-    CUgraph handle = nullptr;
-    bool borrowed = false;
+    const bool borrowed;
+    const ref<graph_contents> contents = make_ref<graph_contents>();
     std::unordered_map<CUgraphNode, std::string> labels;
     /// The driver gives a conditional node's bodies only when it is made.
     std::unordered_map<CUgraphNode, std::vector<CUgraph>> bodies;
@@ -42,18 +31,11 @@ struct graph_state final : release_job {
 
 /// A graph, or one inside it.
 struct graph_ref {
-    /// Has the graph, and all that is made from it, keep `value`. Returns the id of that loan.
-    template <class Value>
-    void* keep(Value&& value, const call_site& site) const {
-        return attach(root->handle,
-                      make_user_object(*root->context->device, std::forward<Value>(value)), site);
-    }
-
-    shared_handle<graph_state> root;
+    shared_ref<graph_state> root;
     CUgraph handle;
 };
 
-/// Only the outermost graph has the attachments, so no part of it may be used on its own.
+/// Only the outermost graph has the contents, so no part of it may be used on its own.
 inline void require_outermost(const graph_ref& used, const call_site& site) {
     if (used.handle != used.root->handle) {
         site.refuse(std::errc::invalid_argument, "it is the body of a node of another graph");
@@ -65,13 +47,23 @@ struct node_ref {
     CUgraphNode handle;
 };
 
-/// One operation on a graph: in its context, and harmless to captures.
+/// One operation on a graph, in its context, and the target of the uses that it makes.
 class [[nodiscard]] graph_operation : public operation {
 public:
+    graph_operation(const context_state& home, std::string_view action, std::source_location from)
+        : operation{home.status(), {action, home.ordinal(), from}, home.handle()} {}
+
     graph_operation(const graph_ref& target, std::string_view action, std::source_location from)
-        : operation{target.root->context->status(),
-                    {action, target.root->context->ordinal(), from},
-                    target.root->context->handle()} {}
+        : graph_operation{*target.root->context, action, from} {}
+
+    void take(resource& used, bool /*viewed*/ = false) {
+        for (resource* each = &used; each != nullptr; each = each->dependency())
+            each->require_valid(*this);
+        taken.emplace_back(&used);
+    }
+
+    /// What the node is to keep, once the driver has accepted it.
+    std::vector<ref<resource>> taken;
 };
 
 }  // namespace cudrive::inline v2::detail

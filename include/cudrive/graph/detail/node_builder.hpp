@@ -4,25 +4,25 @@
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/scope_guard.hpp>
 #include <cudrive/driver/address.hpp>
-#include <cudrive/driver/call_site.hpp>
 #include <cudrive/graph/condition.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/graph/kernel_node.hpp>
 #include <cudrive/graph/node.hpp>
-#include <cudrive/kernel/detail/kernel_state.hpp>
+#include <cudrive/kernel/detail/launch_arguments.hpp>
 #include <cudrive/kernel/detail/launch_attributes.hpp>
 #include <cudrive/kernel/detail/launch_failure.hpp>
-#include <cudrive/kernel/launch_config.hpp>
-#include <cudrive/kernel/untyped_kernel.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/loader/driver_library.hpp>
+#include <cudrive/memory/copy.hpp>
+#include <cudrive/memory/detail/graph_memory.hpp>
 #include <cudrive/memory/detail/pool_access.hpp>
 #include <cudrive/memory/fill.hpp>
+#include <cudrive/memory/span.hpp>
 
 #include <cuda.h>
 
 #include <cstddef>
 #include <cstring>
-#include <span>
 #include <string_view>
 #include <system_error>
 #include <unordered_set>
@@ -48,77 +48,75 @@ public:
         }
     }
 
+    [[nodiscard]] context_state& context() const noexcept { return *in_->root->context; }
+
     /// Calls one of the driver's `cuGraphAdd...Node`, which all begin alike.
     template <class Function, class... Args>
-    graph_node add(const Function& function, Args... args) const {
-        CUgraphNode made = nullptr;
-        call(function, &made, in_->handle, after_.data(), after_.size(), args...);
-        return node(made);
+    graph_node add(const Function& function, Args... args) {
+        return add_by([&](CUgraphNode& made) {
+            call(function, &made, in_->handle, after_.data(), after_.size(), args...);
+        });
     }
 
-    graph_node kernel(const untyped_kernel& bound, const launch_config& config,
-                      void** values) const {
-        const kernel_state& state = *access::state(bound);
-        if (config.overlap_previous) {
+    graph_node kernel(const launch_command& command) {
+        if (command.config.overlap_previous) {
             refuse(std::errc::invalid_argument, "overlap_previous needs a stream: capture it");
         }
-        const CUDA_KERNEL_NODE_PARAMS_v2 params = kernel_params(*in_, state, config, values, *this);
-        in_->keep(bound, *this);
-        CUgraphNode made = nullptr;
-        const CUresult result = try_call(cu::GraphAddKernelNode, &made, in_->handle, after_.data(),
-                                         after_.size(), &params);
-        if (result != CUDA_SUCCESS)
-            fail_launch(cu::GraphAddKernelNode, result, state, config, *this);
-        const scope_fail undo{[&] { cu::GraphDestroyNode(made); }};
-        for (const CUlaunchAttribute& each : launch_attributes{config}) {
-            const CUresult set =
-                try_call(cu::GraphKernelNodeSetAttribute, made, each.id, &each.value);
-            if (set == CUDA_SUCCESS) continue;
-            fail_launch(cu::GraphKernelNodeSetAttribute, set, state, config, *this);
-        }
-        return node(made);
+        const CUDA_KERNEL_NODE_PARAMS_v2 params = kernel_params(context(), command, *this);
+        const auto launch = [&](const auto& function, auto... args) {
+            const CUresult result = try_call(function, args...);
+            if (result != CUDA_SUCCESS)
+                fail_launch(function, result, command.kernel, command.config, *this);
+        };
+        take(command.kernel.used_library());
+        return add_by([&](CUgraphNode& made) {
+            launch(cu::GraphAddKernelNode, &made, in_->handle, after_.data(), after_.size(),
+                   &params);
+            const scope_fail undo{[&] { cu::GraphDestroyNode(made); }};
+            for (const CUlaunchAttribute& each : launch_attributes{command.config}) {
+                launch(cu::GraphKernelNodeSetAttribute, made, each.id, &each.value);
+            }
+        });
     }
 
-    graph_node copy(const void* from, void* to, std::size_t bytes) const {
-        if (bytes == 0) return add(cu::GraphAddEmptyNode);
-        CUDA_MEMCPY3D params{};
-        params.srcMemoryType = params.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
-        params.srcDevice = device_address(from);
-        params.dstDevice = device_address(to);
-        params.WidthInBytes = bytes;
-        params.Height = params.Depth = 1;
-        return add(cu::GraphAddMemcpyNode, &params, context());
+    graph_node child(const graph_ref& copied) {
+        require_outermost(copied, *this);
+        for (const ref<resource>& each : copied.root->contents->kept.held()) take(*each);
+        // Its nodes have handles of their own, and what they keep is not replaced one by one.
+        return add(cu::GraphAddChildGraphNode, copied.handle);
     }
 
-    graph_node fill(void* to, std::size_t bytes, std::span<const std::byte> pattern) const {
-        if (bytes == 0) return add(cu::GraphAddEmptyNode);
-        const std::size_t unit = memset_unit(device_address(to), pattern);
-        if (!repeats(pattern, unit)) {
-            refuse(std::errc::invalid_argument, "the value's bytes must repeat every ", unit,
-                   "; for others, capture a fill");
-        }
-        CUDA_MEMSET_NODE_PARAMS params{device_address(to), 0, 0, static_cast<unsigned>(unit),
-                                       bytes / unit,       1};
-        std::memcpy(&params.value, pattern.data(), unit);
-        return add(cu::GraphAddMemsetNode, &params, context());
-    }
-
-    graph_node allocate(std::size_t count, std::size_t element_size, void*& memory) const {
-        if (count == 0 || count > std::size_t{PTRDIFF_MAX} / element_size) {
+    template <class T>
+    allocation_node<T> allocate(std::size_t count) {
+        if (count == 0 || count > std::size_t{PTRDIFF_MAX} / sizeof(T)) {
             refuse(std::errc::invalid_argument, "a node cannot allocate ", count, " elements of ",
-                   element_size, " bytes");
+                   sizeof(T), " bytes");
         }
+        const ref<graph_allocation> memory = make_ref<graph_allocation>(context());
+        take(*memory);
         CUDA_MEM_ALLOC_NODE_PARAMS params{};
         params.poolProps.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-        params.poolProps.location = location_of(in_->root->context->device->handle);
-        params.bytesize = count * element_size;
-        graph_node made = add(cu::GraphAddMemAllocNode, &params);
-        memory = to_pointer(params.dptr);
+        params.poolProps.location = location_of(context().device->handle);
+        params.bytesize = count * sizeof(T);
+        const graph_node made = add(cu::GraphAddMemAllocNode, &params);
+        memory->set_address(params.dptr);
+        return access::make<allocation_node<T>>(
+            made, access::make<device_span<T>>(static_cast<T*>(to_pointer(params.dptr)), count,
+                                               weak_ref<resource>{memory.get()}));
+    }
+
+    template <class T>
+    graph_node free(const allocation_node<T>& allocated) {
+        const used_resource memory = use(allocated.span(), *this);
+        graph_node made = add(cu::GraphAddMemFreeNode, device_address(allocated.span().data()));
+        if (ref_of(allocated).in.handle == in_->handle) {
+            static_cast<graph_allocation*>(memory.used)->freed_by_node();
+        }
         return made;
     }
 
     graph_node conditional(const graph_condition& steered_by,
-                           cu::conditional_node_params::kind type, unsigned bodies) const {
+                           cu::conditional_node_params::kind type, unsigned bodies) {
         if (access::state(steered_by).handle != in_->handle) {
             refuse(std::errc::invalid_argument, "the condition was made by another graph");
         }
@@ -129,23 +127,61 @@ public:
         if (is_newer && driver_library.version() < 12080) {
             refuse(std::errc::not_supported, "it needs a driver for CUDA 12.8 or later");
         }
-        cu::conditional_node_params params{
-            .condition = steered_by.native(), .type = type, .size = bodies, .context = context()};
-        CUgraphNode made = nullptr;
-        call(cu::GraphAddNode, &made, in_->handle, after_.data(), nullptr, after_.size(), &params);
-        in_->root->bodies[made].assign(params.bodies, params.bodies + bodies);
-        return node(made);
+        cu::conditional_node_params params{.condition = steered_by.native(),
+                                           .type = type,
+                                           .size = bodies,
+                                           .context = context().handle()};
+        return add_by([&](CUgraphNode& made) {
+            call(cu::GraphAddNode, &made, in_->handle, after_.data(), nullptr, after_.size(),
+                 &params);
+            in_->root->bodies[made].assign(params.bodies, params.bodies + bodies);
+        });
     }
 
 private:
-    [[nodiscard]] CUcontext context() const noexcept { return in_->root->context->handle(); }
-
-    [[nodiscard]] graph_node node(CUgraphNode made) const noexcept {
+    // Once the node is there, keeping what it uses cannot fail.
+    template <class Make>
+    graph_node add_by(Make make) {
+        const graph_state& root = *in_->root;
+        if (root.borrowed && !taken.empty())
+            root.contents->share_with(root.handle, context(), *this);
+        root.contents->kept.make_room(taken.size());
+        CUgraphNode made = nullptr;
+        make(made);
+        for (const ref<resource>& each : taken) root.contents->kept.keep(*each, made);
         return access::make<graph_node>(node_ref{*in_, made});
     }
 
     const graph_ref* in_;
     std::vector<CUgraphNode> after_;
 };
+
+inline graph_node submit(node_builder& op, const launch_command& command) {
+    return op.kernel(command);
+}
+
+inline graph_node submit(node_builder& op, const copy_command& command) {
+    if (command.bytes == 0) return op.add(cu::GraphAddEmptyNode);
+    CUDA_MEMCPY3D params{};
+    params.srcMemoryType = params.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+    params.srcDevice = command.from;
+    params.dstDevice = command.to;
+    params.WidthInBytes = command.bytes;
+    params.Height = params.Depth = 1;
+    return op.add(cu::GraphAddMemcpyNode, &params, op.context().handle());
+}
+
+inline graph_node submit(node_builder& op, const fill_command& command) {
+    if (command.bytes == 0) return op.add(cu::GraphAddEmptyNode);
+    const std::size_t unit = command.unit();
+    if (!command.is_memset()) {
+        op.refuse(std::errc::invalid_argument, "the value's bytes must repeat every ", unit,
+                  "; for others, capture a fill");
+    }
+    CUDA_MEMSET_NODE_PARAMS params{command.to,           0, 0, static_cast<unsigned>(unit),
+                                   command.bytes / unit, 1};
+    std::memcpy(&params.value, command.pattern.data(), unit);
+    return op.add(cu::GraphAddMemsetNode, &params, op.context().handle());
+}
 
 }  // namespace cudrive::inline v2::detail

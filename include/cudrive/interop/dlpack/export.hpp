@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
-#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/interop/dlpack/types.hpp>
+#include <cudrive/lifetime/marker.hpp>
+#include <cudrive/lifetime/stream_clock.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/buffer.hpp>
 #include <cudrive/memory/memory_kind.hpp>
 
@@ -45,6 +47,27 @@ inline std::vector<std::int64_t> row_major_strides(const std::vector<std::int64_
     return strides;
 }
 
+/// Makes `consumer` wait for the work so far on every other stream that has used `memory`.
+inline void wait_for_users(const stream& consumer, const stream& home, resource& memory,
+                           std::source_location where) {
+    const stream_operation op{timeline_of(consumer), "exporting a DLPack tensor", where};
+    if (op.capturing()) {  // it can wait only for a stream of its capture
+        if (consumer != home) consumer.wait(home, where);
+        return;
+    }
+    const relaxed_capture relaxed;
+    for (const ref<timeline>& line : memory.uses().all()) {
+        if (line.get() == &op.line()) continue;
+        const stream_clock::point end = line->now();
+        const std::optional<marker> placed = line->mark_beside_capture(op);
+        if (!placed)
+            op.refuse(std::errc::operation_not_supported,
+                      "a stream that used it is being captured");
+        if (!line->finished()) placed->hold_up(op.stream(), op);
+        op.line().follow(end);
+    }
+}
+
 constexpr DLDevice dlpack_device(memory_kind kind, int ordinal) noexcept {
     if (kind == memory_kind::device) return {kDLCUDA, ordinal};
     return {kind == memory_kind::pinned ? kDLCUDAHost : kDLCUDAManaged, 0};
@@ -52,17 +75,17 @@ constexpr DLDevice dlpack_device(memory_kind kind, int ordinal) noexcept {
 
 }  // namespace detail
 
-/// Gives a buffer away as a tensor for use in `consumer`, which is made to wait for the buffer's
-/// own stream. The deleter, on any thread, drops the buffer: it does not block, and the memory is
-/// reused only after `consumer`'s work. If this throws, `buffer` is kept.
+/// Gives a buffer away as a tensor for use in `consumer`, which is made to wait for every stream
+/// that has used it. The deleter, on any thread, drops the buffer: it does not block, and the
+/// memory is reused only after `consumer`'s work. If this throws, `buffer` is kept.
 template <dlpack_managed Managed, class T, memory_kind Kind>
 [[nodiscard]] Managed* to_dlpack(const stream& consumer, basic_buffer<T, Kind>&& buffer,
                                  dlpack_options options = {},
                                  std::source_location where = std::source_location::current()) {
     using holder = detail::dlpack_export<Managed, basic_buffer<T, Kind>>;
     const stream home = buffer.stream(where);
-    const detail::operation op{*detail::access::state(home).context, "exporting a DLPack tensor",
-                               where};
+    const detail::operation op{*detail::timeline_of(home).context().device,
+                               "exporting a DLPack tensor", where};
 
     auto held = std::make_unique<holder>();
     held->shape =
@@ -72,8 +95,8 @@ template <dlpack_managed Managed, class T, memory_kind Kind>
                   " does not fit ", buffer.size(), " elements");
     }
     held->strides = detail::row_major_strides(held->shape);
+    detail::wait_for_users(consumer, home, *detail::access::used_resource(buffer), where);
     buffer.used_on(consumer, where);
-    if (consumer != home) consumer.wait(home, where);
 
     Managed& managed = held->managed;
     if constexpr (detail::dlpack_versioned<Managed>) managed.version = {detail::dlpack_major, 0};

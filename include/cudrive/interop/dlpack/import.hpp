@@ -2,13 +2,10 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/interop/dlpack/checks.hpp>
 #include <cudrive/interop/dlpack/types.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/span.hpp>
 
 #include <cstddef>
@@ -17,43 +14,23 @@
 #include <span>
 #include <system_error>
 #include <type_traits>
-#include <utility>
 
 namespace cudrive::inline v2 {
 
 namespace detail {
 
 template <class Managed>
-struct dlpack_return final : release_job {
-    explicit dlpack_return(Managed& taken) noexcept : managed{&taken} {}
+struct dlpack_import final : resource {
+    // A deleter may wait for the GPU or for Python's lock, which must hold up neither the thread
+    // that drops the tensor nor the recycling of memory.
+    dlpack_import(device_state& home, Managed& taken)
+        : resource{home, release_mode::slow}, managed{&taken} {}
 
     void release() override {
         if (managed->deleter != nullptr) managed->deleter(managed);
     }
 
     Managed* managed;
-};
-
-struct dlpack_import final : release_after_uses {
-    template <class Managed>
-    dlpack_import(device_state& home, Managed& taken)
-        : device{&home}, give_back{make_job<dlpack_return<Managed>>(taken)} {}
-
-    void dispose(owned_job self) noexcept {
-        if (!device->status->intact()) return;
-        follow(uses);
-        release_queues::of(*device).releases.submit(std::move(self));
-    }
-
-    // A deleter may wait for the GPU or for Python's lock, which must hold up neither the thread
-    // that drops the tensor nor the recycling of memory.
-    void release() override {
-        release_queues::of(*device).slow_releases.defer(std::move(give_back));
-    }
-
-    device_state* device;
-    owned_job give_back;
-    stream_uses uses;
 };
 
 }  // namespace detail
@@ -82,29 +59,33 @@ public:
     [[nodiscard]] std::span<const std::int64_t> shape() const noexcept { return shape_; }
 
     /// A view of all of it.
-    [[nodiscard]] device_span<T> span() const noexcept { return device_span<T>{data(), size()}; }
+    [[nodiscard]] device_span<T> span() const noexcept {
+        return detail::access::make<device_span<T>>(data(), size(), detail::view_of(*this));
+    }
 
-    /// Orders its deleter after the work on `other` too, as `device_buffer::used_on` does.
+    /// Counts as a use on `other`, as `device_buffer::used_on` does.
     void used_on(const stream& other,
                  std::source_location where = std::source_location::current()) const {
-        detail::note_use(&state_->uses, detail::access::state(other), where);
+        detail::use_unseen(used_resource(), detail::timeline_of(other), where);
     }
 
 private:
     friend detail::access;
 
     template <class Managed>
-    dlpack_tensor(const detail::stream_ref& home, Managed& taken, std::source_location where)
-        : state_{std::in_place, *home.context->device, taken} {
-        const detail::operation op{*home.context, "importing a DLPack tensor", where};
-        state_->uses.note(home, op);
+    dlpack_tensor(const stream& on, Managed& taken, std::source_location where)
+        : state_{detail::make_ref<detail::dlpack_import<Managed>>(
+              *detail::timeline_of(on).context().device, taken)} {
+        const detail::operation op{detail::timeline_of(on).context(), "importing a DLPack tensor",
+                                   where};
+        used_on(on, where);
         elements_ = detail::checked_elements<T>(taken, op);
         shape_ = detail::shape_of(taken.dl_tensor);
     }
 
-    [[nodiscard]] const detail::stream_uses* uses() const noexcept { return &state_->uses; }
+    [[nodiscard]] detail::resource* used_resource() const noexcept { return state_.get(); }
 
-    detail::shared_handle<detail::dlpack_import> state_;
+    detail::shared_ref<detail::resource> state_;
     std::span<T> elements_;
     std::span<const std::int64_t> shape_;
 };
@@ -119,7 +100,7 @@ template <gpu_element T, dlpack_managed Managed>
     if (tensor == nullptr) {
         detail::refuse(std::errc::invalid_argument, where, "the DLPack tensor is null");
     }
-    return detail::access::make<dlpack_tensor<T>>(detail::access::state(on), *tensor, where);
+    return detail::access::make<dlpack_tensor<T>>(on, *tensor, where);
 }
 
 }  // namespace cudrive::inline v2

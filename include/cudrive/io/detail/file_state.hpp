@@ -1,11 +1,10 @@
 #pragma once
 
-#include <cudrive/core/error_handler.hpp>
 #include <cudrive/driver/device_state.hpp>
 #include <cudrive/io/detail/cufile_calls.hpp>
 #include <cudrive/io/detail/os_file.hpp>
 #include <cudrive/io/file_options.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/resource.hpp>
 
 #include <mutex>
 #include <source_location>
@@ -25,33 +24,29 @@ inline std::string_view why_cufile_is_not_tried(io::cufile_policy policy) noexce
 }
 
 /// What the copies of an `io::file` and its transfers share.
-class file_state final : public release_job {
+class file_state final : public resource {
 public:
     file_state(std::string path, io::file_options chosen, std::source_location where)
         : os{std::move(path), chosen.mode, where},
           options{chosen},
           why_not_cufile{why_cufile_is_not_tried(chosen.cufile)} {}
 
-    void dispose(owned_job self) noexcept {
-        // cuFile may wait for the GPU, and is off limits in callbacks, forks and exits.
-        if (device_state* device = registered_on_) {
-            release_queues::of(*device).slow_releases.defer(std::move(self));
-        } else {
-            reporting_errors([&] { os.close(); });
-        }
-    }
-
     void release() override {
-        cufile::HandleDeregister(handle_);
+        if (handle_ != nullptr) cufile::HandleDeregister(handle_);
         os.close();
     }
 
     /// Shows the file to cuFile the first time; zero, or why cuFile refused it then.
-    int register_once(device_state& device) noexcept {
+    int register_once(device_state& device) {
+        release_queue::of(device);  // first, since it can throw
         std::call_once(registering_, [&]() noexcept {
             cufile::description file{.descriptor = os.descriptor()};
-            refusal_ = cufile::HandleRegister(&handle_, &file).code;
-            if (refusal_ == 0) registered_on_ = &device;
+            void* made = nullptr;
+            refusal_ = cufile::HandleRegister(&made, &file).code;
+            if (refusal_ != 0) return;
+            handle_ = made;
+            // cuFile may wait for the GPU, and is off limits in callbacks, forks and exits.
+            release_on(device, release_mode::slow);
         });
         return refusal_;
     }
@@ -67,7 +62,6 @@ private:
     std::once_flag registering_;
     int refusal_ = 0;
     void* handle_ = nullptr;
-    device_state* registered_on_ = nullptr;
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -13,8 +13,8 @@
 #include <cudrive/io/detail/os_file.hpp>
 #include <cudrive/io/detail/pieces.hpp>
 #include <cudrive/io/detail/staged_copy.hpp>
+#include <cudrive/io/detail/transfer_plan.hpp>
 #include <cudrive/io/file_options.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
 
 #include <cerrno>
 #include <cstddef>
@@ -26,23 +26,22 @@
 
 namespace cudrive::inline v2::detail {
 
-/// One read or write of a file, and the two ways to carry it out. It keeps the file open, and must
-/// outlive its tasks.
+/// One read or write of a file, and the two ways to carry it out. It must outlive its tasks.
 class file_transfer {
 public:
+    file_transfer(file_state& file, const transfer_plan& plan) noexcept
+        : file_{&file}, plan_{plan} {}
+
     /// Refuses what is wrong whatever the file holds.
-    file_transfer(const shared_handle<file_state>& file, const transfer_plan& plan)
-        : file_{file}, plan_{plan} {
-        if (!reading() && file->options.mode == io::file_mode::read) {
+    void check() const {
+        if (!reading() && file_->options.mode == io::file_mode::read) {
             refuse(std::errc::bad_file_descriptor, "it was opened with file_mode::read");
         }
-        if (plan.bytes > os_file::max_size || plan.file_offset > os_file::max_size - plan.bytes) {
+        if (plan_.bytes > os_file::max_size ||
+            plan_.file_offset > os_file::max_size - plan_.bytes) {
             refuse(std::errc::value_too_large, extent(), " go beyond the largest possible file");
         }
     }
-
-    [[nodiscard]] const file_state& file() const noexcept { return *file_; }
-    [[nodiscard]] const transfer_plan& plan() const noexcept { return plan_; }
 
     /// Refuses a read that would come up short, before it changes any memory.
     task<> check_length() const {
@@ -74,10 +73,14 @@ public:
         };
         const auto work = [this](piece_dealer& dealer, const std::stop_token& stop) {
             const operation op = plan_.begin();
+            const auto lane = plan_.revocable() ? std::optional{stream{plan_.home}} : std::nullopt;
             while (const std::optional<piece> next = dealer.deal(stop)) {
-                move_all(*next, [this](piece rest) {
-                    return reading() ? call(cufile::Read, rest) : call(cufile::Write, rest);
-                });
+                const auto move = [&](const call_site& /*site*/) {
+                    move_all(*next, [this](piece rest) {
+                        return reading() ? call(cufile::Read, rest) : call(cufile::Write, rest);
+                    });
+                };
+                lane ? plan_.move_on(*lane, move) : move(op);
             }
         };
         co_await offload_to<staging_pool>(prepare, plan_.where);
@@ -140,8 +143,8 @@ private:
         return concat(plan_.bytes, " bytes from offset ", plan_.file_offset);
     }
 
-    shared_handle<file_state> file_;
-    transfer_plan plan_;
+    file_state* file_;
+    const transfer_plan& plan_;
 };
 
 }  // namespace cudrive::inline v2::detail

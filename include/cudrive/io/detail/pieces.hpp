@@ -5,18 +5,14 @@
 #include <cudrive/async/task.hpp>
 #include <cudrive/async/wait.hpp>
 #include <cudrive/async/when_all.hpp>
-#include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/scope_guard.hpp>
-#include <cudrive/driver/operation.hpp>
-#include <cudrive/gpu/context.hpp>
+#include <cudrive/io/detail/transfer_plan.hpp>
 
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
-#include <cstdint>
 #include <optional>
-#include <source_location>
 #include <stop_token>
 #include <utility>
 #include <vector>
@@ -27,22 +23,6 @@ namespace cudrive::inline v2::detail {
 struct staging_pool {
     static constexpr std::size_t threads = 8;
     static constexpr std::size_t block_bytes = std::size_t{4} << 20U;
-};
-
-/// One transfer between the device and the host's memory or a file.
-struct transfer_plan {
-    /// Begins a helper's part in it.
-    operation begin() const {
-        return operation::inside(*access::state(home), uploading ? "uploading" : "downloading",
-                                 where);
-    }
-
-    context home;
-    std::byte* on_device;
-    std::size_t bytes;
-    std::uint64_t file_offset;  ///< 0 for memory
-    bool uploading;
-    std::source_location where;
 };
 
 /// A part of a transfer, which fits in a block.

@@ -6,11 +6,11 @@
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/core/immovable.hpp>
 #include <cudrive/driver/address.hpp>
-#include <cudrive/driver/call_site.hpp>
-#include <cudrive/driver/context_state.hpp>
 #include <cudrive/gpu/event.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/io/detail/pieces.hpp>
+#include <cudrive/io/detail/transfer_plan.hpp>
+#include <cudrive/lifetime/stream_operation.hpp>
 #include <cudrive/memory/detail/pinned_store.hpp>
 #include <cudrive/memory/memory_stats.hpp>
 
@@ -82,7 +82,9 @@ private:
         CUdeviceptr from = device_address(plan_->on_device + next.offset);
         CUdeviceptr to = device_address(free.block);
         if (plan_->uploading) std::swap(from, to);
-        site_.call(cu::MemcpyAsync, to, from, next.bytes, stream_.native());
+        plan_->move_on(stream_, [&](const stream_operation& op) {
+            op.call(cu::MemcpyAsync, to, from, next.bytes, op.stream());
+        });
         stream_.record(free.copied, plan_->where);
         free.in_flight = next;
     }

@@ -1,57 +1,58 @@
 #pragma once
 
-#include <cudrive/driver/call_site.hpp>
-#include <cudrive/driver/context_state.hpp>
+#include <cudrive/core/scope_guard.hpp>
 #include <cudrive/ipc/detail/ticket.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
-#include <cudrive/memory/detail/standalone_memory.hpp>
+#include <cudrive/lifetime/handle_resource.hpp>
+#include <cudrive/lifetime/stream_operation.hpp>
+#include <cudrive/memory/detail/memory_block.hpp>
 
 #include <cuda.h>
 
 #include <bit>
-#include <memory>
 #include <mutex>
 #include <set>
-#include <source_location>
 #include <system_error>
-#include <utility>
 
 namespace cudrive::inline v2::detail {
 
 /// Another process's pool, and which of its buffers are open here. The driver would open one twice,
 /// and unmap it when the first is freed.
-class pool_import final : public release_job {
+class pool_import final : public handle_resource<CUmemoryPool> {
 public:
-    explicit pool_import(device_state& home) noexcept : device{&home} {}
-
-    void dispose(owned_job self) noexcept {
-        if (handle != nullptr) release_queues::of(*device).slow_releases.defer(std::move(self));
-    }
-
-    void release() override {
-        call_site{"closing an imported pool", device->ordinal, std::source_location::current()}
-            .call(cu::MemPoolDestroy, handle);
-    }
+    explicit pool_import(context_state& home) : handle_resource{home, release_mode::slow} {}
 
     void claim(const ipc_ticket& buffer, const call_site& site) {
         if (try_claim(buffer)) return;
-        release_queues::of(*device)
-            .releases.sweep();  // it may have been dropped, and be free to go by now
-        release_queues::of(*device).slow_releases.sweep();
+        // It may have been dropped, and be free to go by now.
+        release_queue::of(*context->device).sweep(/*slow_too=*/true);
         if (try_claim(buffer)) return;
         site.refuse(std::errc::device_or_resource_busy,
                     "it is open here already: use that buffer, or drop it and call drain()");
     }
 
     void forget(const ipc_ticket& buffer) noexcept {
-        if (!device->status->intact()) return;
+        if (!context->status().intact()) return;
         const std::scoped_lock lock{mutex_};
         open_.erase(buffer.opaque);
     }
 
-    device_state* device;
-    CUmemoryPool handle = nullptr;
+    /// Opens one of its buffers, until it is freed and forgotten.
+    CUdeviceptr open(const ipc_ticket& buffer, const call_site& site) {
+        if (site.device != context->ordinal()) {
+            site.refuse(std::errc::invalid_argument, "the pool was imported for device ",
+                        context->ordinal());
+        }
+        claim(buffer, site);
+        const scope_fail undo{[&] { forget(buffer); }};
+        auto native = std::bit_cast<CUmemPoolPtrExportData>(buffer.opaque);
+        CUdeviceptr address = 0;
+        const CUresult result = try_call(cu::MemPoolImportPointer, &address, handle, &native);
+        if (result != CUDA_SUCCESS) {
+            site.fail(cu::MemPoolImportPointer, result,
+                      " (it must be of this pool, and its exporter must still hold it)");
+        }
+        return address;
+    }
 
 private:
     bool try_claim(const ipc_ticket& buffer) {
@@ -64,37 +65,19 @@ private:
 };
 
 /// One buffer of such a pool, which it keeps open.
-class pool_mapping final : public standalone_memory {
+class imported_block final : public standalone_block {
 public:
-    /// Needs relaxed capture mode.
-    static std::unique_ptr<pool_mapping> open(const context_state& home,
-                                              const shared_handle<pool_import>& pool,
-                                              const ipc_ticket& buffer, const call_site& site) {
-        if (home.device != pool->device) {
-            site.refuse(std::errc::invalid_argument, "the pool was imported for device ",
-                        pool->device->ordinal);
-        }
-        auto made = std::make_unique<pool_mapping>(home, pool, buffer, site);
-        auto native = std::bit_cast<CUmemPoolPtrExportData>(buffer.opaque);
-        const CUresult result =
-            try_call(cu::MemPoolImportPointer, &made->address, pool->handle, &native);
-        if (result != CUDA_SUCCESS) {
-            site.fail(cu::MemPoolImportPointer, result,
-                      " (it must be of this pool, and its exporter must still hold it)");
-        }
-        return made;
-    }
+    imported_block(const stream_operation& op, const ref<pool_import>& pool,
+                   const ipc_ticket& buffer)
+        : standalone_block{op, cu::MemFree,
+                           [&](const call_site& site) { return pool->open(buffer, site); }},
+          pool_{pool},
+          buffer_{buffer} {}
 
-    pool_mapping(const context_state& home, const shared_handle<pool_import>& pool,
-                 const ipc_ticket& buffer, const call_site& site)
-        : standalone_memory{home, cu::MemFree}, pool_{pool}, buffer_{buffer} {
-        pool_->claim(buffer_, site);
-    }
-
-    ~pool_mapping() override { pool_->forget(buffer_); }
+    ~imported_block() override { pool_->forget(buffer_); }
 
 private:
-    shared_handle<pool_import> pool_;
+    ref<pool_import> pool_;
     ipc_ticket buffer_;
 };
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/kernel/kernel_attributes.hpp>
 #include <cudrive/kernel/library.hpp>
+#include <cudrive/lifetime/resource.hpp>
 
 #include <cuda.h>
 
@@ -17,7 +19,7 @@
 namespace cudrive::inline v2::detail {
 
 /// A kernel that is loaded in one context.
-struct kernel_state {
+struct kernel_state final : counted {
     kernel_state(const library& from, context_state& home, std::string_view symbol,
                  std::source_location where)
         : code{from}, context{&home}, name{symbol}, launching{concat("launching '", name, "'")} {
@@ -62,6 +64,8 @@ struct kernel_state {
             }
         }
     }
+
+    [[nodiscard]] resource& used_library() const noexcept { return *access::state(code); }
 
     library code;
     context_state* context;

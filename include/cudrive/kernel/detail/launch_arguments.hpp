@@ -1,9 +1,10 @@
-/// How the arguments of a launch become the array of addresses that the driver takes.
+/// How a launch becomes a command, with the array of addresses that the driver takes.
 #pragma once
 
-#include <cudrive/driver/call_site.hpp>
 #include <cudrive/kernel/detail/kernel_state.hpp>
 #include <cudrive/kernel/kernel_argument.hpp>
+#include <cudrive/kernel/launch_config.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
 
 #include <array>
@@ -57,10 +58,10 @@ Param to_parameter(Arg&& arg) {
     }
 }
 
-/// Checks and converts `args` for a kernel with these parameters, and returns `use(void**)`.
-template <class... Params, class Use, class... Args>
-auto with_typed_arguments(std::type_identity<void(Params...)> /*signature*/, Use use,
-                          Args&&... args) {
+/// Checks, uses and converts `args` for a kernel with these parameters, and returns `take(void**)`.
+template <class... Params, class Target, class Take, class... Args>
+auto with_typed_arguments(std::type_identity<void(Params...)> /*signature*/, Target& target,
+                          Take take, Args&&... args) {
     if constexpr (sizeof...(Args) != sizeof...(Params)) {
         static_assert(sizeof...(Args) == sizeof...(Params),
                       "cudrive: a kernel needs one argument for each of its parameters");
@@ -69,26 +70,14 @@ auto with_typed_arguments(std::type_identity<void(Params...)> /*signature*/, Use
                       "cudrive: a kernel's argument does not fit its parameter: it has another "
                       "type, would narrow, or would lose its const");
     } else {
-        return [&use](Params... values) {
+        [[maybe_unused]] const std::array<used_resource, sizeof...(Args)> held{
+            use(args, target)...};
+        return [&take](Params... values) {
             std::array<void*, sizeof...(Params) + 1> addresses{
                 static_cast<void*>(std::addressof(values))...};
-            return use(addresses.data());
+            return take(addresses.data());
         }(to_parameter<Params>(std::forward<Args>(args))...);
     }
-}
-
-/// The same for a list, checked now. Up to 64 arguments need no allocation.
-template <class Use>
-auto with_listed_arguments(const kernel_state& kernel, std::span<const kernel_argument> args,
-                           const call_site& site, Use use) {
-    kernel.check_sizes(args.size(), [&](std::size_t i) { return args[i].bytes().size(); }, site);
-    std::array<void*, 64> few{};
-    std::vector<void*> many(args.size() > few.size() ? args.size() : 0);
-    void** addresses = many.empty() ? few.data() : many.data();
-    for (std::size_t i = 0; i < args.size(); ++i) {
-        addresses[i] = const_cast<std::byte*>(args[i].bytes().data());  // the driver only reads
-    }
-    return use(addresses);
 }
 
 /// Whether a pack is one list of arguments.
@@ -96,16 +85,62 @@ template <class... Args>
 concept argument_list = sizeof...(Args) == 1 &&
                         (std::convertible_to<const Args&, std::span<const kernel_argument>> && ...);
 
-/// The arguments of an `untyped_kernel` as a list, whether they came as one or were written out.
-template <class... Args>
-auto to_list(const Args&... args) {
+/// The same for `count` values that are checked now. Up to 64 need no allocation.
+template <class Take, class BytesOf>
+auto with_checked_values(const kernel_state& kernel, const call_site& site, Take take,
+                         std::size_t count, BytesOf bytes) {
+    kernel.check_sizes(count, [&](std::size_t i) { return bytes(i).size(); }, site);
+    std::array<void*, 64> few{};
+    std::vector<void*> many(count > few.size() ? count : 0);
+    void** addresses = many.empty() ? few.data() : many.data();
+    for (std::size_t i = 0; i < count; ++i) {
+        addresses[i] = const_cast<std::byte*>(bytes(i).data());  // the driver only reads
+    }
+    return take(addresses);
+}
+
+/// The same for the arguments of an `untyped_kernel`, as one list or written out.
+template <class Target, class Take, class... Args>
+auto with_untyped_arguments(const kernel_state& kernel, Target& target, Take take,
+                            const Args&... args) {
     if constexpr (argument_list<Args...>) {
-        return std::span<const kernel_argument>(args...);
+        const std::span<const kernel_argument> list(args...);
+        for (const kernel_argument& each : list) (void)use(each, target);
+        return with_checked_values(kernel, target, take, list.size(),
+                                   [&](std::size_t i) { return list[i].bytes(); });
     } else {
         static_assert(
-            (std::constructible_from<kernel_argument, const Args&> && ...),
+            ((untyped_argument<Args> || std::same_as<Args, kernel_argument>) && ...),
             "cudrive: a kernel's argument is a buffer, a span or a trivially copyable value");
-        return std::array<kernel_argument, sizeof...(Args)>{kernel_argument{args}...};
+        [[maybe_unused]] const std::array<used_resource, sizeof...(Args)> held{
+            use(args, target)...};
+        return [&](const auto&... values) {
+            const std::array<std::span<const std::byte>, sizeof...(Args)> all{bytes_of(values)...};
+            return with_checked_values(kernel, target, take, all.size(),
+                                       [&](std::size_t i) { return all[i]; });
+        }(untyped_value(args)...);
+    }
+}
+
+/// A launch whose arguments have been checked, for a stream or a graph to take.
+struct launch_command {
+    const kernel_state& kernel;
+    const launch_config& config;
+    void** values;
+};
+
+/// `Signature` is void for an `untyped_kernel`.
+template <class Signature, class Target, class... Args>
+auto submit_launch(Target& target, const kernel_state& kernel, const launch_config& config,
+                   Args&&... args) {
+    const auto take = [&](void** values) {
+        return submit(target, launch_command{kernel, config, values});
+    };
+    if constexpr (std::is_void_v<Signature>) {
+        return with_untyped_arguments(kernel, target, take, args...);
+    } else {
+        return with_typed_arguments(std::type_identity<Signature>{}, target, take,
+                                    std::forward<Args>(args)...);
     }
 }
 

@@ -1,103 +1,103 @@
 #pragma once
 
-#include <cudrive/core/error_handler.hpp>
-#include <cudrive/core/last_resort.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/driver/feature.hpp>
+#include <cudrive/lifetime/resource.hpp>
+#include <cudrive/lifetime/stream_operation.hpp>
+#include <cudrive/memory/detail/graph_memory.hpp>
+#include <cudrive/memory/detail/memory_block.hpp>
+#include <cudrive/memory/detail/pool_ref.hpp>
 #include <cudrive/memory/memory_kind.hpp>
 
+#include <cuda.h>
+
+#include <array>
 #include <cstddef>
 #include <limits>
 #include <source_location>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
 namespace cudrive::inline v2::detail {
 
-/// Where one allocation of a kind comes from, and how it goes back. Each kind defines:
-///
-///     allocating                             what an error says was being done
-///     allocate(bytes, home, site, from...)   gives the memory
-///     free(memory, bytes, context)           a release job calls it, once no work uses the memory
-///     free_in_stream_order(memory, bytes, uses)   optional; true if it spared that job
-template <memory_kind Kind>
-class memory_source;
+inline constexpr feature managed_allocation{"managed memory", CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY};
 
-/// The untyped body of a buffer: memory that is released after all the work that uses it.
-template <class Source>
+/// From `pool`, or from the graph that is being captured.
+inline ref<memory_block> allocate_from(pool_ref pool, stream_operation& op, std::size_t bytes) {
+    if (op.capturing()) [[unlikely]] {
+        return make_ref<captured_block>(op, bytes, pool);
+    }
+    return make_ref<pool_block>(op, bytes, std::move(pool));
+}
+
+/// From where a buffer of this kind comes by default.
+template <memory_kind Kind>
+ref<memory_block> allocate_as(stream_operation& op, std::size_t bytes) {
+    if constexpr (Kind == memory_kind::device) {
+        return allocate_from({op.context().device}, op, bytes);
+    } else if constexpr (Kind == memory_kind::pinned) {
+        return make_ref<pinned_block>(op, bytes);
+    } else {
+        managed_allocation.require(op.context().device->handle, op);
+        return make_ref<standalone_block>(op, cu::MemFree, [bytes](const call_site& site) {
+            CUdeviceptr address = 0;
+            const CUresult result =
+                try_call(cu::MemAllocManaged, &address, bytes, CU_MEM_ATTACH_GLOBAL);
+            if (result != CUDA_SUCCESS)
+                site.fail(cu::MemAllocManaged, result, " (", bytes, " bytes)");
+            return address;
+        });
+    }
+}
+
+/// The untyped body of a buffer.
 class allocation {
 public:
     allocation() = default;
 
-    template <class... From>
-    allocation(const stream_ref& home, std::size_t count, std::size_t element_size,
-               std::source_location where, const From&... from)
-        : uses_{home}, bytes_{count * element_size} {
-        const stream_operation op{home, Source::allocating, where};
-        stream_uses::refuse_per_thread(home, op);
+    /// `allocate(op, bytes)` gives the block, unless there are no bytes.
+    template <class Allocate>
+    allocation(memory_kind kind, timeline& home, std::size_t count, std::size_t element_size,
+               std::source_location where, Allocate allocate)
+        : bytes_{count * element_size} {
+        stream_operation op{home, allocating[static_cast<std::size_t>(kind)], where};
+        op.refuse_per_thread();
         if (count > max_bytes / element_size) {
             op.refuse(std::errc::value_too_large, "the size of ", count, " elements of ",
                       element_size, " bytes overflows");
         }
-        if (count > 0) data_ = source_.allocate(bytes_, home, op, from...);
+        block_ =
+            owning_ref<memory_block>{count > 0 ? allocate(op, bytes_) : make_ref<memory_block>(op)};
+        data_ = block_->data;
     }
 
     allocation(allocation&& other) noexcept
-        : uses_{std::move(other.uses_)},
-          bytes_{std::exchange(other.bytes_, 0)},
+        : block_{std::move(other.block_)},
           data_{std::exchange(other.data_, nullptr)},
-          source_{std::exchange(other.source_, {})} {}
+          bytes_{std::exchange(other.bytes_, 0)} {}
 
     allocation& operator=(allocation other) noexcept {
-        std::swap(uses_, other.uses_);
-        std::swap(bytes_, other.bytes_);
+        std::swap(block_, other.block_);
         std::swap(data_, other.data_);
-        std::swap(source_, other.source_);
+        std::swap(bytes_, other.bytes_);
         return *this;
     }
 
-    ~allocation() {
-        const auto& home = uses_.home();
-        if (data_ == nullptr || !home || !home->context->status().intact()) return;
-        reporting_errors([&] {
-            if constexpr (requires { &Source::free_in_stream_order; }) {
-                if (source_.free_in_stream_order(data_, bytes_, uses_)) return;
-            }
-            release_queues::of(*home->context->device)
-                .releases.submit(make_job<retirement>(*home, *this));
-        });
-    }
+    ~allocation() = default;
 
+    /// Null if the buffer has no stream.
+    [[nodiscard]] memory_block* block() const noexcept { return block_.get(); }
     [[nodiscard]] void* data() const noexcept { return data_; }
     [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
-    [[nodiscard]] const stream_uses& uses() const noexcept { return uses_; }
-    [[nodiscard]] const Source& source() const noexcept { return source_; }
 
 private:
     static constexpr std::size_t max_bytes = std::numeric_limits<std::ptrdiff_t>::max();
+    static constexpr std::array<std::string_view, 3> allocating{
+        "allocating device memory", "allocating pinned memory", "allocating managed memory"};
 
-    struct retirement final : release_after_uses, last_resort {
-        retirement(const stream_ref& home, allocation& dropped) noexcept
-            : context{home.context},
-              data{dropped.data_},
-              bytes{dropped.bytes_},
-              source{std::exchange(dropped.source_, {})} {
-            follow(dropped.uses_);
-        }
-
-        void release() override { source.free(data, bytes, *context); }
-
-        context_state* context;
-        void* data;
-        std::size_t bytes;
-        Source source;
-    };
-
-    stream_uses uses_;
-    std::size_t bytes_ = 0;
+    owning_ref<memory_block> block_;
     void* data_ = nullptr;
-    Source source_;
+    std::size_t bytes_ = 0;
 };
 
 }  // namespace cudrive::inline v2::detail

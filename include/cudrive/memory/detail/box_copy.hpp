@@ -44,6 +44,18 @@ inline bool boxes_overlap(const box_place& a, const box_place& b, const extent3d
     return false;
 }
 
+/// Whether a copy into memory writes any of the `bytes` at `start`. Its padding does not count.
+inline bool box_writes(const CUDA_MEMCPY3D& copy, CUdeviceptr start, std::size_t bytes) noexcept {
+    for (std::size_t z = 0; z < copy.Depth; ++z) {
+        const CUdeviceptr slice = copy.dstDevice + (z * copy.dstHeight * copy.dstPitch);
+        const CUdeviceptr first_end = slice + copy.WidthInBytes;
+        // The first row that ends after `start`.
+        const std::size_t y = start < first_end ? 0 : ((start - first_end) / copy.dstPitch) + 1;
+        if (y < copy.Height && slice + (y * copy.dstPitch) < start + bytes) return true;
+    }
+    return false;
+}
+
 /// Checks a copy of `size` elements, which is not empty, and describes it.
 inline CUDA_MEMCPY3D describe_box_copy(const box_place& from, const box_place& to,
                                        const extent3d& size, std::size_t element_size,

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/memory_kind.hpp>
 #include <cudrive/memory/span.hpp>
 
@@ -12,7 +12,7 @@
 
 namespace cudrive::inline v2::detail {
 
-/// What follows from the `data()`, `size()` and `uses()` of something that owns memory.
+/// What follows from the `data()`, `size()` and `used_resource()` of something that owns memory.
 template <class Owner, class T, memory_kind Kind>
 class buffer_interface {
 public:
@@ -26,10 +26,11 @@ public:
 
     /// A view of all of it.
     [[nodiscard]] auto span() noexcept {
-        return basic_span<T, Kind>{owner().data(), owner().size()};
+        return access::make<basic_span<T, Kind>>(owner().data(), owner().size(), view_of(owner()));
     }
     [[nodiscard]] auto span() const noexcept {
-        return basic_span<const T, Kind>{owner().data(), owner().size()};
+        return access::make<basic_span<const T, Kind>>(owner().data(), owner().size(),
+                                                       view_of(owner()));
     }
 
     // NOLINTBEGIN(*-explicit-*)
@@ -58,11 +59,11 @@ public:
         return span().first(count, where);
     }
 
-    /// Orders its release after the work on `other` too. `launch`, `copy` and `fill` do this for
-    /// what they are given; do it yourself for spans and raw calls. Threads may do so at once.
+    /// Counts as a use on `other`, for work that gets only its `data()`. Threads may call it at
+    /// once.
     void used_on(const stream& other,
                  std::source_location where = std::source_location::current()) const {
-        note_use(access::uses(owner()), access::state(other), where);
+        use_unseen(access::used_resource(owner()), timeline_of(other), where);
     }
 
 private:

@@ -1,54 +1,127 @@
-/// Device memory that is allocated under capture. It is a node: its address is fixed at once, and
-/// each launch of the graph allocates it anew.
+/// Device memory that is a node of a graph. Its address is fixed at once, and each launch of the
+/// graph allocates it anew.
 #pragma once
 
+#include <cudrive/core/error_handler.hpp>
+#include <cudrive/core/immortal.hpp>
 #include <cudrive/driver/address.hpp>
-#include <cudrive/gpu/detail/capture.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
 #include <cudrive/lifetime/marker.hpp>
+#include <cudrive/lifetime/resource.hpp>
+#include <cudrive/lifetime/stream_operation.hpp>
+#include <cudrive/memory/detail/memory_block.hpp>
+#include <cudrive/memory/detail/pool_ref.hpp>
 
 #include <cuda.h>
 
+#include <atomic>
 #include <cstddef>
+#include <map>
+#include <mutex>
+#include <system_error>
 
 namespace cudrive::inline v2::detail {
 
-inline constexpr cuuint64_t no_capture = ~cuuint64_t{0};
+/// What the graph keeps of such a node. It frees what the last launch leaves behind.
+class graph_allocation final : public resource {
+public:
+    explicit graph_allocation(context_state& home)
+        : resource{*home.device, release_mode::at_once}, context_{&home} {}
 
-inline void* allocate_in_capture(std::size_t bytes, CUmemoryPool pool, CUstream stream,
-                                 const call_site& site) {
-    const relaxed_capture relaxed;
-    CUdeviceptr address = 0;
-    site.call(cu::MemAllocFromPoolAsync, &address, bytes, pool, stream);
-    return to_pointer(address);
-}
-
-/// Adds the node that frees it, after all the streams that used it. False if its capture is over.
-inline bool free_in_capture(void* memory, cuuint64_t capture, const stream_ref& home,
-                            const stream_uses& uses, const call_site& site) {
-    const auto takes_part = [&](CUstream stream) {
-        if (stream == CU_STREAM_LEGACY) return false;  // it never does, and asking can fail
-        const capture_info now = capture_of(stream, site);
-        return now.graph != nullptr && now.id == capture;
-    };
-    if (!takes_part(home.handle)) return false;
-
-    const relaxed_capture relaxed;
-    if (const other_streams* others = uses.others()) {
-        for (const stream_use& use : others->all()) {
-            if (use.finished() || !takes_part(use.handle())) continue;
-            marker::place_event(*home.context, use.handle(), site).hold_up(home.handle, site);
-        }
+    void set_address(CUdeviceptr address) {
+        const std::scoped_lock lock{owners().mutex};
+        owners().by_address[address] = this;
+        address_ = address;
     }
-    site.call(cu::MemFreeAsync, device_address(memory), home.handle);
-    return true;
-}
 
-/// Frees what the graph's latest launch allocated. Needs relaxed capture mode.
-inline void free_after_capture(void* memory, CUstream stream, const call_site& site) {
-    const CUresult result = try_call(cu::MemFreeAsync, device_address(memory), stream);
-    if (result != CUDA_ERROR_INVALID_VALUE) site.check(cu::MemFreeAsync, result);  // never launched
-}
+    /// Says that its own graph frees it.
+    void freed_by_node() noexcept { freed_.store(true); }
+
+    void used_unseen() noexcept override { used_unseen_.store(true); }
+
+private:
+    // Once its graph is gone, an address that no launch left allocated may go to another graph.
+    struct owner_table {
+        std::mutex mutex;
+        std::map<CUdeviceptr, const graph_allocation*> by_address;
+    };
+
+    static owner_table& owners() {
+        static immortal<owner_table> table;
+        return *table;
+    }
+
+    bool give_up_address() noexcept {
+        const std::scoped_lock lock{owners().mutex};
+        const auto found = owners().by_address.find(address_);
+        if (found == owners().by_address.end() || found->second != this) return false;
+        owners().by_address.erase(found);
+        return true;
+    }
+
+    void release() override {
+        const bool launched = uses().first() != nullptr || used_unseen_.load();
+        if (!give_up_address() || freed_.load() || !launched) return;
+        const operation op{*context_, "freeing a graph's memory"};
+        const CUresult result = try_call(cu::MemFreeAsync, address_, context_->private_stream(op));
+        if (result != CUDA_ERROR_INVALID_VALUE) op.check(cu::MemFreeAsync, result);  // not there
+    }
+
+    context_state* context_;
+    CUdeviceptr address_ = 0;
+    std::atomic<bool> freed_{false};
+    std::atomic<bool> used_unseen_{false};
+};
+
+/// The body of a buffer that is made under capture. Its own capture keeps only the allocation, so
+/// that dropping the buffer in there adds the node that frees it.
+class captured_block final : public memory_block {
+public:
+    captured_block(stream_operation& op, std::size_t bytes, const pool_ref& pool)
+        : memory_block{op}, capture_{op.capture().capture()} {
+        if (pool.shareable()) {
+            op.refuse(std::errc::operation_not_supported,
+                      "the stream is being captured, and a graph's memory cannot be shareable");
+        }
+        depend_on(make_ref<graph_allocation>(op.context()));
+        op.take(allocation(), true);
+        const relaxed_capture relaxed;
+        CUdeviceptr address = 0;
+        op.call(cu::MemAllocFromPoolAsync, &address, bytes, pool->handle(op), op.stream());
+        allocation().set_address(address);
+        data = to_pointer(address);
+    }
+
+    [[nodiscard]] bool is_local_to(cuuint64_t capture) const noexcept override {
+        return capture == capture_;
+    }
+
+private:
+    [[nodiscard]] graph_allocation& allocation() const noexcept {
+        return static_cast<graph_allocation&>(*dependency());
+    }
+
+    void dispose() noexcept override {
+        if (callable()) reporting_errors([this] { add_free_node(); });
+        resource::dispose();
+    }
+
+    readiness poll() noexcept override { return freed_ ? readiness::ready : resource::poll(); }
+
+    // It follows all the streams that used it, each marked in its own context.
+    void add_free_node() {
+        const auto op = operation::inside(home().context(), "freeing device memory");
+        if (home().capture_id(op) != capture_) return;
+        for (const ref<timeline>& line : uses().all()) {
+            if (line.get() == &home() || line->capture_id(op) != capture_) continue;
+            marker::place_event(line->context(), line->handle(), op).hold_up(home().handle(), op);
+        }
+        op.call(cu::MemFreeAsync, device_address(data), home().handle());
+        allocation().freed_by_node();
+        freed_ = true;
+    }
+
+    cuuint64_t capture_;
+    bool freed_ = false;
+};
 
 }  // namespace cudrive::inline v2::detail

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cudrive/driver/driver_state.hpp>
-#include <cudrive/gpu/detail/stream_state.hpp>
+#include <cudrive/lifetime/stream_operation.hpp>
 
 #include <cuda.h>
 
@@ -41,31 +41,30 @@ inline CUcontext context_holding(CUdeviceptr address, driver_state& all, const c
     return all.primary_context(device, site.where).handle();
 }
 
-[[gnu::cold]] inline void copy_among_devices(const stream_ref& target, CUdeviceptr from,
-                                             CUdeviceptr to, std::size_t bytes,
-                                             const call_site& site) {
-    driver_state& all = *target.context->device->owner;
-    CUcontext source = context_holding(from, all, site);
-    CUcontext destination = context_holding(to, all, site);
+[[gnu::cold]] inline void copy_among_devices(const stream_operation& op, CUdeviceptr from,
+                                             CUdeviceptr to, std::size_t bytes) {
+    driver_state& all = *op.context().device->owner;
+    CUcontext source = context_holding(from, all, op);
+    CUcontext destination = context_holding(to, all, op);
     if (source != nullptr && destination != nullptr && source != destination) {
-        site.call(cu::MemcpyPeerAsync, to, destination, from, source, bytes, target.handle);
+        op.call(cu::MemcpyPeerAsync, to, destination, from, source, bytes, op.stream());
         return;
     }
     // A default stream's handle would mean another stream in another context.
     CUcontext holder = source != nullptr ? source : destination;
-    const context_guard current{is_default_stream(target.handle) ? nullptr : holder, site};
-    site.call(cu::MemcpyAsync, to, from, bytes, target.handle);
+    const context_guard current{is_default_stream(op.stream()) ? nullptr : holder, op};
+    op.call(cu::MemcpyAsync, to, from, bytes, op.stream());
 }
 
 /// Queues a copy. The plain call turns down pooled or mapped memory that the calling context has
 /// no access to, and only then is it worth asking whose memory that is.
-inline void copy_bytes(const stream_ref& target, CUdeviceptr from, CUdeviceptr to,
-                       std::size_t bytes, const call_site& site) {
-    const CUresult result = try_call(cu::MemcpyAsync, to, from, bytes, target.handle);
+inline void copy_bytes(const stream_operation& op, CUdeviceptr from, CUdeviceptr to,
+                       std::size_t bytes) {
+    const CUresult result = try_call(cu::MemcpyAsync, to, from, bytes, op.stream());
     if (result == CUDA_ERROR_INVALID_VALUE) {
-        copy_among_devices(target, from, to, bytes, site);
+        copy_among_devices(op, from, to, bytes);
     } else {
-        site.check(cu::MemcpyAsync, result);
+        op.check(cu::MemcpyAsync, result);
     }
 }
 

@@ -3,19 +3,15 @@
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/core/scope_guard.hpp>
 #include <cudrive/driver/operation.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/resource.hpp>
 #include <cudrive/memory/detail/granules.hpp>
 #include <cudrive/memory/detail/pool_access.hpp>
 #include <cudrive/memory/detail/reservation.hpp>
-#include <cudrive/memory/detail/slow_release.hpp>
 #include <cudrive/memory/physical_memory.hpp>
 
 #include <cuda.h>
 
 #include <cstddef>
-#include <memory>
 #include <source_location>
 #include <system_error>
 #include <utility>
@@ -24,23 +20,12 @@
 namespace cudrive::inline v2::detail {
 
 /// Pieces of physical memory, mapped end to end and unmapped together.
-class mapping final : public release_job {
+class mapping final : public resource {
 public:
-    struct retire {
-        void operator()(mapping* dropped) const noexcept {
-            device_state& device = *dropped->context().device;
-            if (device.status->intact()) {
-                for (const piece& each : dropped->pieces_) dropped->range_->abandon(each.offset);
-            }
-            release_slowly(device, dropped->uses, owned_job{dropped});
-        }
-    };
-
-    using owner = std::unique_ptr<mapping, retire>;
-
     /// No pieces yet. The range's device may read and write those to come.
-    mapping(const shared_handle<reservation>& range, std::size_t offset, std::source_location where)
-        : range_{range},
+    mapping(const ref<reservation>& range, std::size_t offset, std::source_location where)
+        : resource{*range->context->device, release_mode::slow},
+          range_{range},
           offset_{offset},
           access_{{location_of(context().device->handle), CU_MEM_ACCESS_FLAGS_PROT_READWRITE}} {
         if (offset % range->granule != 0) {
@@ -85,6 +70,13 @@ public:
         access_ = std::move(rules);
     }
 
+    void disown() noexcept override {
+        if (context().status().intact()) {
+            for (const piece& each : pieces_) range_->abandon(each.offset);
+        }
+        resource::disown();
+    }
+
     void release() override {
         const virtual_operation op{context(), "unmapping memory"};
         for (const piece& each : pieces_) {
@@ -95,15 +87,13 @@ public:
         }
     }
 
-    stream_uses uses;
-
 private:
     struct piece {
         std::size_t offset;
         std::size_t bytes;
     };
 
-    shared_handle<reservation> range_;
+    ref<reservation> range_;
     std::size_t offset_;
     std::size_t bytes_ = 0;
     std::vector<piece> pieces_;

@@ -4,8 +4,8 @@
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/driver/context_state.hpp>
 #include <cudrive/driver/guards.hpp>
-#include <cudrive/lifetime/fence.hpp>
 #include <cudrive/lifetime/marker.hpp>
+#include <cudrive/lifetime/readiness.hpp>
 
 #include <cuda.h>
 

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <cudrive/core/error_handler.hpp>
-#include <cudrive/core/last_resort.hpp>
 #include <cudrive/core/scope_guard.hpp>
 #include <cudrive/driver/extension.hpp>
 #include <cudrive/driver/operation.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/resource.hpp>
 #include <cudrive/memory/memory_stats.hpp>
 
 #include <cuda.h>
@@ -15,7 +14,6 @@
 #include <bit>
 #include <cstddef>
 #include <mutex>
-#include <source_location>
 #include <system_error>
 #include <utility>
 
@@ -26,9 +24,7 @@ namespace cudrive::inline v2::detail {
 class pinned_store final : public extension {
 public:
     explicit pinned_store(context_state& home)
-        : context_{&home},
-          releases_{&release_queues::of(*home.device).releases},
-          slow_releases_{&release_queues::of(*home.device).slow_releases} {}
+        : context_{&home}, releases_{&release_queue::of(*home.device)} {}
 
     static pinned_store& of(context_state& home) { return home.pinned.get<pinned_store>(home); }
 
@@ -39,7 +35,7 @@ public:
             if (charge(size.bytes)) {
                 if (void* fresh = from_driver(size.bytes, last_try, site)) return fresh;
                 trim(0);
-                slow_releases_->sweep();
+                releases_->sweep(/*slow_too=*/true);
             } else if (last_try) {
                 const memory_stats now = stats();
                 site.refuse(std::errc::not_enough_memory, size.bytes, " bytes, with ", now.used,
@@ -63,20 +59,17 @@ public:
 
     /// Lets go of idle blocks, the largest first, until at most `keep` bytes are reserved.
     void trim(std::size_t keep) {
-        owned_job job = make_job<eviction>(*context_);
-        block*& leaving = static_cast<eviction&>(*job).blocks;
-        {
-            const std::scoped_lock lock{mutex_};
-            for (std::size_t size = kept_.size(); size-- > 0;) {
-                block*& list = kept_[size];
-                while (list != nullptr && stats_.reserved > keep) {
-                    block* evicted = std::exchange(list, list->next);
-                    stats_.reserved -= evicted->bytes;
-                    evicted->next = std::exchange(leaving, evicted);
-                }
+        if (stats().reserved <= keep) return;
+        const ref<eviction> leaving = make_ref<eviction>(*context_);
+        const std::scoped_lock lock{mutex_};
+        for (std::size_t size = kept_.size(); size-- > 0;) {
+            block*& list = kept_[size];
+            while (list != nullptr && stats_.reserved > keep) {
+                block* evicted = std::exchange(list, list->next);
+                stats_.reserved -= evicted->bytes;
+                evicted->next = std::exchange(leaving->blocks, evicted);
             }
         }
-        if (leaving != nullptr) slow_releases_->defer(std::move(job));
     }
 
     void set_limit(std::size_t bytes) {
@@ -118,16 +111,15 @@ private:
         std::size_t index;
     };
 
-    struct eviction final : release_job, last_resort {
-        explicit eviction(const context_state& owner) noexcept : context{&owner} {}
+    struct eviction final : resource {
+        explicit eviction(const context_state& owner)
+            : resource{*owner.device, release_mode::slow}, context{&owner} {}
 
         void release() override {
-            const call_site site{"freeing pinned memory", context->ordinal(),
-                                 std::source_location::current()};
-            const context_guard current{context->root(), site};
+            const operation op{*context, "freeing pinned memory"};
             while (blocks != nullptr) {
                 block* freed = std::exchange(blocks, blocks->next);
-                reporting_errors([&] { site.call(cu::MemFreeHost, freed); });
+                reporting_errors([&] { op.call(cu::MemFreeHost, freed); });
             }
         }
 
@@ -157,9 +149,7 @@ private:
         stats_.reserved -= bytes;
     }
 
-    void keep_within_limit() {
-        if (const memory_stats now = stats(); now.reserved > now.limit) trim(now.limit);
-    }
+    void keep_within_limit() { trim(stats().limit); }
 
     // Allocates what has been charged. Null, before the last try, if memory ran out.
     void* from_driver(std::size_t bytes, bool last_try, const call_site& site) {
@@ -179,7 +169,6 @@ private:
 
     const context_state* context_;
     release_queue* releases_;
-    release_queue* slow_releases_;
 
     std::mutex mutex_;
     std::array<block*, 256> kept_{};

@@ -8,14 +8,11 @@
 /// own. That is destroyed first, which removes its record safely.
 #pragma once
 
-#include <cudrive/core/last_resort.hpp>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/driver/context_state.hpp>
 #include <cudrive/driver/guards.hpp>
-#include <cudrive/lifetime/fence.hpp>
 #include <cudrive/lifetime/marker.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
-#include <cudrive/lifetime/shared_handle.hpp>
+#include <cudrive/lifetime/resource.hpp>
 #include <cudrive/memory/detail/pending_frees.hpp>
 #include <cudrive/memory/detail/pool_state.hpp>
 
@@ -28,10 +25,12 @@
 namespace cudrive::inline v2::detail {
 
 /// A pool that the program made.
-struct owned_pool final : release_job {
+struct owned_pool final : resource {
+    // Its memory is unmapped at the end, and nothing promises that this does not wait.
     owned_pool(device_state& home, bool shareable)
-        : device{&home},
-          pool{home.handle, release_queues::of(home).releases,
+        : resource{home, release_mode::slow},
+          device{&home},
+          pool{home.handle, release_queue::of(home),
                shareable ? nullptr : &device_pools::of(home).empty, shareable} {}
 
     /// For a shareable pool. Any other context might end before the pool does.
@@ -48,11 +47,6 @@ struct owned_pool final : release_job {
         if (result != CUDA_SUCCESS) pool.free(memory, bytes, own_stream, site);
         site.check(cu::StreamSynchronize, result);
         return memory;
-    }
-
-    // Its memory is unmapped, and nothing promises that this does not wait.
-    void dispose(owned_job self) noexcept {
-        release_queues::of(*device).slow_releases.defer(std::move(self));
     }
 
     readiness poll() noexcept override { return frees.poll(); }
@@ -74,14 +68,13 @@ struct owned_pool final : release_job {
 };
 
 /// Keeps a pool until some frees are collected, whose mark the pool cannot keep.
-struct loose_frees final : release_job, last_resort {
-    loose_frees(const shared_handle<owned_pool>& from, marker after) noexcept
-        : pool{from}, point{std::move(after)} {}
+struct loose_frees final : resource {
+    loose_frees(const ref<owned_pool>& from, marker after)
+        : resource{*from->device, release_mode::slow}, pool{from}, point{std::move(after)} {}
 
     readiness poll() noexcept override { return pool->frees.collect(point); }
-    void release() override {}
 
-    shared_handle<owned_pool> pool;
+    ref<owned_pool> pool;
     marker point;
 };
 
@@ -105,7 +98,7 @@ struct pool_ref {
     }
 
     device_state* device = nullptr;
-    shared_handle<owned_pool> owner{};
+    ref<owned_pool> owner{};
 
 private:
     [[gnu::noinline]] void free_owned(void* memory, std::size_t bytes, context_state& context,
@@ -118,9 +111,7 @@ private:
         const bool lasting = primary != nullptr && primary->handle() == context.root();
         marker loose = lasting ? owner->frees.note(context, stream, site)
                                : pending_frees::mark(context, stream, site);
-        if (!loose.placed()) return;
-        release_queues::of(*context.device)
-            .slow_releases.defer(make_job<loose_frees>(owner, std::move(loose)));
+        if (loose.placed()) (void)make_ref<loose_frees>(owner, std::move(loose));
     }
 };
 

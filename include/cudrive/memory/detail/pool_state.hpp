@@ -202,8 +202,7 @@ private:
 
 /// A device's own pool, and the empty ones that are kept for reuse. pool_ref.hpp says why.
 struct device_pools final : extension {
-    explicit device_pools(device_state& home)
-        : own{home.handle, release_queues::of(home).releases} {}
+    explicit device_pools(device_state& home) : own{home.handle, release_queue::of(home)} {}
 
     static device_pools& of(device_state& home) { return home.pools.get<device_pools>(home); }
 

@@ -1,10 +1,9 @@
 #pragma once
 
+#include <cudrive/core/error_handler.hpp>
 #include <cudrive/driver/feature.hpp>
 #include <cudrive/driver/operation.hpp>
-#include <cudrive/gpu/detail/stream_uses.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
-#include <cudrive/memory/detail/slow_release.hpp>
+#include <cudrive/lifetime/resource.hpp>
 
 #include <cuda.h>
 
@@ -13,6 +12,7 @@
 #include <memory>
 #include <source_location>
 #include <span>
+#include <system_error>
 #include <utility>
 
 namespace cudrive::inline v2::detail {
@@ -22,31 +22,28 @@ inline constexpr feature registered_host_memory{
     CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM};
 
 /// A range of the program's own memory that the driver has pinned.
-class registration final : public release_job {
+class registration final : public resource {
 public:
-    struct retire {
-        void operator()(registration* dropped) const noexcept {
-            release_slowly(*dropped->context_->device, dropped->uses, owned_job{dropped});
-        }
-    };
-
-    /// Keeps `owner` for as long as the driver has the memory.
+    /// Keeps `owner` for as long as the driver has the memory. With none, the memory may go as soon
+    /// as this is disowned.
     registration(context_state& home, std::span<const std::byte> memory, bool read_only,
                  std::shared_ptr<void> owner, std::source_location where)
-        : context_{&home}, start_{const_cast<std::byte*>(memory.data())} {
+        : resource{*home.device, release_mode::slow},
+          context_{&home},
+          start_{const_cast<std::byte*>(memory.data())} {
+        make_revocable();
         const operation op{home, "registering host memory", where};
         const unsigned flags = flags_for(read_only, op);
         auto share = std::make_unique<owner_share>();
         share->owner = std::move(owner);
         CUresult result = try_call(cu::MemHostRegister, start_, memory.size(), flags);
         if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
-            release_queues::of(*home.device)
-                .drain(where);  // a dropped registration may have yet to end
+            // A dropped registration may have yet to end.
+            release_queue::of(*home.device).drain(where);
             result = try_call(cu::MemHostRegister, start_, memory.size(), flags);
         }
-        if (result != CUDA_SUCCESS) {
+        if (result != CUDA_SUCCESS)
             op.fail(cu::MemHostRegister, result, " (", memory.size(), " bytes)");
-        }
         share_ = share.release();
     }
 
@@ -57,23 +54,43 @@ public:
         if (share_ != nullptr) share_->next = kept.exchange(share_);
     }
 
-    [[nodiscard]] context_state& context() const noexcept { return *context_; }
-
-    void release() override {
-        const call_site site{"unregistering host memory", context_->ordinal(),
-                             std::source_location::current()};
-        const context_guard current{context_->root(), site};
-        site.call(cu::MemHostUnregister, start_);
-        delete std::exchange(share_, nullptr);
+    /// Blocks until the work that uses it is done, and ends it, whoever else has a share.
+    void end(bool despite_captures, std::source_location where = std::source_location::current()) {
+        const operation op{*context_, "unregistering host memory", where};
+        revoke();
+        if (!wait_for_uses(op, despite_captures) && !despite_captures) {
+            op.refuse(std::errc::device_or_resource_busy,
+                      "a stream that used it is being captured");
+        }
+        unregister(op);
     }
 
-    stream_uses uses;
+    void disown() noexcept override {
+        if (share_ != nullptr && !share_->owner) {
+            revoke();
+            if (callable()) reporting_errors([this] { end(true); });
+        }
+        resource::disown();
+    }
 
 private:
     struct owner_share {
         std::shared_ptr<void> owner;
         owner_share* next = nullptr;
     };
+
+    readiness poll() noexcept override {
+        return share_ != nullptr ? resource::poll() : readiness::ready;
+    }
+
+    void release() override {
+        if (share_ != nullptr) unregister(operation{*context_, "unregistering host memory"});
+    }
+
+    void unregister(const call_site& site) {
+        site.call(cu::MemHostUnregister, start_);
+        delete std::exchange(share_, nullptr);
+    }
 
     [[nodiscard]] unsigned flags_for(bool read_only, const call_site& site) const {
         const CUdevice device = context_->device->handle;
@@ -88,7 +105,7 @@ private:
 
     context_state* context_;
     void* start_;
-    owner_share* share_ = nullptr;
+    owner_share* share_ = nullptr;  // null once it has ended
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -2,7 +2,7 @@
 
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/driver/context_state.hpp>
-#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/resource.hpp>
 #include <cudrive/memory/detail/granules.hpp>
 
 #include <cuda.h>
@@ -15,15 +15,14 @@
 #include <mutex>
 #include <source_location>
 #include <system_error>
-#include <utility>
 
 namespace cudrive::inline v2::detail {
 
 /// Reserved addresses, and which of them are taken. Any thread may use it.
-class reservation final : public release_job {
+class reservation final : public resource {
 public:
     reservation(context_state& home, std::size_t wanted, std::source_location where)
-        : context{&home} {
+        : resource{*home.device, release_mode::slow}, context{&home} {
         const virtual_operation op{home, "reserving addresses", where};
         granule = op.granularity();
         bytes = op.whole_granules(wanted, granule);
@@ -33,12 +32,8 @@ public:
         }
     }
 
-    void dispose(owned_job self) noexcept {
-        if (!claims_.empty()) return;  // what could not be unmapped keeps its addresses
-        release_queues::of(*context->device).slow_releases.defer(std::move(self));
-    }
-
     void release() override {
+        if (!claims_.empty()) return;  // what could not be unmapped keeps its addresses
         virtual_operation{*context, "freeing addresses"}.call(cu::MemAddressFree, start, bytes);
     }
 
@@ -50,13 +45,13 @@ public:
         }
         holder found = try_claim(offset, size);
         if (found == holder::dropped) {
-            release_queues::of(*context->device).drain(site.where);
+            release_queue::of(*context->device).drain(site.where);
             found = try_claim(offset, size);
         }
         if (found == holder::dropped) {
             site.refuse(std::errc::device_or_resource_busy,
-                        "a dropped mapping is still there: a stream that used it is being "
-                        "captured, or the driver has failed");
+                        "a dropped mapping is still there: a graph or a texture keeps it, a stream "
+                        "that used it is being captured, or the driver has failed");
         }
         if (found == holder::live) {
             site.refuse(std::errc::address_in_use, "some of the ", size, " bytes at offset ",
@@ -64,7 +59,7 @@ public:
         }
     }
 
-    /// Says that the claim at `offset` will end without any more help from the program.
+    /// Says that the claim at `offset` is that of a mapping which has been dropped.
     void abandon(std::size_t offset) noexcept {
         const std::scoped_lock lock{mutex_};
         claims_.find(offset)->second.by = holder::dropped;

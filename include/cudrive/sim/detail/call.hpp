@@ -109,15 +109,20 @@ public:
     }
 
     /// Queues `job`, or makes it a node of the stream's capture.
-    void enqueue(const std::shared_ptr<stream>& line, operation job) {
+    void enqueue(const std::shared_ptr<stream>& line, operation job,
+                 std::shared_ptr<event> mark = {}) {
         if (!line->capturing) {
             append(m, line, std::move(job));
             return;
         }
         require(!line->capturing->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
                 "An earlier call invalidated the capture");
+        // The driver takes this, and crashes when the graph is launched after an update.
+        require(current_handle() != nullptr || (job.kind != CU_GRAPH_NODE_TYPE_MEMCPY &&
+                                                job.kind != CU_GRAPH_NODE_TYPE_MEMSET),
+                CUDA_ERROR_INVALID_CONTEXT, "A copy or a fill is captured with no current context");
         std::vector<node>& nodes = line->capturing->into->nodes;
-        nodes.push_back({.job = std::move(job), .after = line->tails});
+        nodes.push_back({.job = std::move(job), .after = line->tails, .mark = std::move(mark)});
         line->tails = {nodes.size() - 1};
     }
 

@@ -89,13 +89,19 @@ inline void export_captures(export_table& table) {
     });
     table.add("cuStreamGetCaptureInfo_v2",
               [](call& c, CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
-                 CUgraph* into, const CUgraphNode** tails, std::size_t*) {
-                  require(tails == nullptr, CUDA_ERROR_NOT_SUPPORTED, "It lists no dependencies");
+                 CUgraph* into, const CUgraphNode** tails, std::size_t* count) {
                   const std::shared_ptr<stream> line = c.stream_at(handle);
                   out(status) = capture_status(*line);
                   if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
                   if (id != nullptr) *id = line->capturing->into->id;
                   if (into != nullptr) *into = handle_of(*line->capturing->into);
+                  if (tails == nullptr) return;
+                  line->tail_handles.clear();
+                  for (const std::size_t place : line->tails) {
+                      line->tail_handles.push_back(handle_of(*line->capturing->into, place));
+                  }
+                  *tails = line->tail_handles.data();
+                  out(count) = line->tails.size();
               });
     table.add("cuStreamEndCapture",
               [](call& c, CUstream handle, CUgraph* made) { end_capture(c, handle, out(made)); });

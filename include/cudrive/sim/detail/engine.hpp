@@ -65,6 +65,11 @@ inline void run(machine& m, context& home, operation job, std::unique_lock<std::
             raise_fault(m, home, CUDA_ERROR_ILLEGAL_ADDRESS,
                         "Memory was freed under work that uses it");
         }
+        if (!std::ranges::all_of(touches,
+                                 [](const auto& each) { return reached(each->exists_from); })) {
+            raise_fault(m, home, CUDA_ERROR_ILLEGAL_ADDRESS,
+                        "Memory was used before its stream had allocated it");
+        }
     };
     if (job.frees) job.frees->dead = true;
     if (job.allocates) job.allocates->dead = false;

@@ -115,8 +115,9 @@ inline void export_pools(export_table& table) {
         c.disturb_captures();
         require_room(size, c.m.memory.device_bytes(source->device), c.m.options.device_memory);
         line->pools_met.insert(source->id);
-        result = address_of(
-            c.m.memory.allocate(size, block::kind::device, line->home, source)->data.get());
+        const auto made = c.m.memory.allocate(size, block::kind::device, line->home, source);
+        made->exists_from = end_of(line);
+        result = address_of(made->data.get());
         source->reserved = std::max(source->reserved, source->used);
     });
     table.add("cuMemFreeAsync", [](call& c, CUdeviceptr address, CUstream on) {

@@ -85,6 +85,12 @@ struct pool {
     }
 };
 
+/// A place in a stream. With no stream, it is reached.
+struct point {
+    std::shared_ptr<stream> in;
+    std::uint64_t count = 0;
+};
+
 /// An allocation. Queued work shares it, so that a use after free is a fault and never a crash.
 struct block {
     enum class kind : std::uint8_t { device, pinned, global, graph, mapped, registered };
@@ -99,6 +105,7 @@ struct block {
     kind type = kind::device;
     std::shared_ptr<context> home;
     std::shared_ptr<pool> source;
+    point exists_from;  ///< of a pool's memory
     int device = 0;
     std::set<int> readers;     ///< of mapped memory: the devices that have access
     bool freed = false;        ///< the call to free it has been made
@@ -106,12 +113,6 @@ struct block {
     bool outstanding = false;  ///< a graph's launch has allocated it, and nothing has freed it
     bool managed = false;
     int imports = 0;  ///< by what stands for another process
-};
-
-/// A place in a stream. With no stream, it is reached.
-struct point {
-    std::shared_ptr<stream> in;
-    std::uint64_t count = 0;
 };
 
 struct operation {
@@ -177,8 +178,9 @@ struct stream {
     bool legacy = false;
     bool blocking = true;  ///< it synchronises with the legacy stream
     std::shared_ptr<capture> capturing;
-    std::vector<std::size_t> tails;     ///< the nodes that the next captured one will follow
-    std::set<std::uint64_t> pools_met;  ///< those that it has allocated from or freed into
+    std::vector<std::size_t> tails;         ///< the nodes that the next captured one will follow
+    std::vector<CUgraphNode> tail_handles;  ///< as they were last asked for
+    std::set<std::uint64_t> pools_met;      ///< those that it has allocated from or freed into
 
     std::deque<operation> queue;
     std::uint64_t queued = 0;

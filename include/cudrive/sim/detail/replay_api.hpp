@@ -152,10 +152,13 @@ inline void export_replays(export_table& table) {
                 CUDA_ERROR_NOT_SUPPORTED, "The graph can have only one instantiation");
         result = static_cast<CUgraphExec>(c.m.others.add(c.m.new_id(), made));
     });
+    table.add("cuDeviceGraphMemTrim", [](call& c, CUdevice device) { (void)c.device(device); });
     table.add("cuGraphExecDestroy", [](call& c, CUgraphExec handle) { c.m.others.take(handle); });
     table.add("cuGraphUpload", [](call& c, CUgraphExec handle, CUstream on) {
-        (void)c.other<executable>(handle);
-        call::refuse_capture(*c.stream_at(on));
+        const point earlier = c.other<executable>(handle)->last_launch;
+        const std::shared_ptr<stream> line = c.stream_at(on);
+        call::refuse_capture(*line);
+        c.enqueue(line, {.after = {earlier}});
     });
     table.add("cuGraphLaunch", [](call& c, CUgraphExec handle, CUstream on) {
         launch_graph(c, *c.other<executable>(handle), c.stream_at(on));

@@ -162,6 +162,12 @@ inline void export_events(export_table& table) {
               [](call& c, CUevent handle) { c.m.events.take(handle)->home->require_healthy(); });
     table.add("cuEventRecord",
               [](call& c, CUevent handle, CUstream on) { record_event(c, handle, on); });
+    table.add("cuEventRecordWithFlags", [](call& c, CUevent handle, CUstream on, unsigned flags) {
+        if (flags != CU_EVENT_RECORD_EXTERNAL) return record_event(c, handle, on);
+        const std::shared_ptr<stream> line = c.stream_at(on);
+        require(line->capturing != nullptr, CUDA_ERROR_ILLEGAL_STATE, "It is not being captured");
+        c.enqueue(line, {.kind = CU_GRAPH_NODE_TYPE_EVENT_RECORD}, c.m.events.get(handle));
+    });
     table.add("cuEventQuery", [](call& c, CUevent handle) { return query(observe(c, handle)); });
     table.add("cuEventSynchronize",
               [](call& c, CUevent handle) { synchronize(c, observe(c, handle)); });

@@ -25,7 +25,7 @@ protected:
     array_base(const cudrive::context& home, const array_shape& size, array_options wanted)
         : opaque_object{home}, shape_{size}, options_{wanted} {}
 
-    /// One level of `whole`, whose lifetime and record of uses it shares.
+    /// One level of `whole`, whose resource it shares.
     array_base(const array_base& whole, unsigned level)
         : opaque_object{whole},
           shape_{shape_of_level(whole.shape_, level)},
@@ -36,7 +36,7 @@ protected:
     auto allocate(const call_site& site, const Make& make, const Destroy& destroy,
                   const CUDA_ARRAY3D_DESCRIPTOR& description, Levels... levels) {
         try {
-            return create(site, make, destroy, &description, levels...);
+            return create(site, {}, make, destroy, &description, levels...);
         } catch (const error& failure) {
             if (failure.code() == driver_code(CUDA_ERROR_INVALID_VALUE)) {
                 check_limits(limits_of(shape_, options_, sizeof...(levels) != 0),

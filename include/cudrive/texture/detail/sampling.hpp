@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cudrive/driver/call_site.hpp>
-#include <cudrive/memory/fill.hpp>
 #include <cudrive/texture/detail/number.hpp>
 #include <cudrive/texture/texel.hpp>
 #include <cudrive/texture/texture_options.hpp>

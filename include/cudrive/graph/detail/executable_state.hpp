@@ -1,0 +1,138 @@
+#pragma once
+
+#include <cudrive/core/error_handler.hpp>
+#include <cudrive/gpu/detail/stream_state.hpp>
+#include <cudrive/graph/detail/graph_state.hpp>
+#include <cudrive/graph/node.hpp>
+#include <cudrive/kernel/launch_config.hpp>
+#include <cudrive/lifetime/graph_contents.hpp>
+#include <cudrive/lifetime/handle_resource.hpp>
+#include <cudrive/lifetime/stream_operation.hpp>
+
+#include <cuda.h>
+
+#include <atomic>
+#include <optional>
+#include <system_error>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace cudrive::inline v2::detail {
+
+/// What the copies of an `executable_graph` share. It keeps what its nodes use, and each launch is
+/// a use of all that. So whatever it lets go of waits for the launches by itself.
+class executable_state final : public handle_resource<CUgraphExec> {
+public:
+    /// What `set_launch` has made of a node. The driver does not tell.
+    struct changed_node {
+        std::optional<launch_config> shape;
+        std::vector<ref<resource>> kept;
+    };
+
+    explicit executable_state(const graph_state& from)
+        : handle_resource{*from.context, release_mode::at_once},
+          source_handle_{from.handle},
+          source_{from.borrowed ? nullptr : &from},
+          kept_{from.contents->kept} {}
+
+    /// The handle of a node of the graph that it was first made from, which names ours for good.
+    [[nodiscard]] CUgraphNode handle_of(const graph_node& node, const call_site& site) const {
+        if (ref_of(node).in.root->handle != source_handle_ || (source_ && !source_.lock())) {
+            site.refuse(std::errc::invalid_argument,
+                        "the node is not of the graph that it was first made from");
+        }
+        return node.native();
+    }
+
+    void launch(stream_operation& op) {
+        if (op.line().per_thread()) launched_unseen.store(true);
+        if (prepared_for_ != weak_ref{&op.line()}) {
+            bool lasting = !op.line().per_thread();
+            for_each_kept([&](resource& each) {
+                op.take(each, true);
+                lasting = lasting && !each.revocable();
+            });
+            if (lasting) prepared_for_ = weak_ref{&op.line()};
+        }
+        op.call(cu::GraphLaunch, handle, op.stream());
+    }
+
+    /// `apply` gives the driver's graph the parameters of `next`, or throws.
+    template <class Apply>
+    void update(const graph_state& next, const call_site& site, Apply apply) {
+        kept_resources kept = next.contents->kept;
+        before_change(site);
+        apply();
+        std::swap(kept_, kept);
+        nodes_.clear();
+        updated = true;
+    }
+
+    /// `apply` gives `node` this shape and what `op` has taken, or throws.
+    template <class Apply>
+    void change(CUgraphNode node, const launch_config& shape, graph_operation& op, Apply apply) {
+        before_change(op);
+        sort_by_node();
+        changed_node& entry = nodes_[node];
+        apply();
+        entry.shape = shape;
+        entry.kept.swap(op.taken);
+    }
+
+    /// What `change` last gave it, since any update.
+    [[nodiscard]] std::optional<launch_config> shape_of(CUgraphNode node) const {
+        const auto found = nodes_.find(node);
+        return found != nodes_.end() ? found->second.shape : std::nullopt;
+    }
+
+    bool updated = false;
+    /// Its handle has been handed out, or it was launched on a stream that cannot be noted.
+    std::atomic<bool> launched_unseen{false};
+
+private:
+    template <class Visit>
+    void for_each_kept(Visit visit) const {
+        for (const ref<resource>& each : kept_.held()) visit(*each);
+        for (const auto& [node, entry] : nodes_) {
+            for (const ref<resource>& each : entry.kept) visit(*each);
+        }
+    }
+
+    // Most graphs are never changed node by node, and are spared this.
+    void sort_by_node() {
+        if (kept_.parts().empty()) return;
+        std::unordered_map<CUgraphNode, changed_node> sorted;
+        for (const auto& [node, used] : kept_.parts()) sorted[node].kept.emplace_back(used);
+        nodes_ = std::move(sorted);
+        kept_ = {};
+    }
+
+    // An upload follows all earlier launches, so its stream can stand in for those we did not see.
+    void before_change(const call_site& site) {
+        prepared_for_ = {};
+        if (!launched_unseen.load()) return;
+        if (!stand_in_) stand_in_ = stream_state::create(*context, 0, site.where);
+        site.call(cu::GraphUpload, handle, stand_in_->line->handle());
+        for_each_kept([&](resource& each) { each.uses().add(*stand_in_->line); });
+    }
+
+    // The driver lets launches that are under way finish.
+    void release() override {
+        if (handle != nullptr) {
+            reporting_errors([&] {
+                before_change(operation::inside(*context, "following a graph's launches"));
+            });
+        }
+        handle_resource::release();
+    }
+
+    CUgraph source_handle_;
+    weak_ref<graph_state> source_;  // not kept, or it would keep what an update replaces
+    kept_resources kept_;
+    std::unordered_map<CUgraphNode, changed_node> nodes_;
+    weak_ref<timeline> prepared_for_;  // a stream that all it keeps has been used on
+    ref<stream_state> stand_in_;
+};
+
+}  // namespace cudrive::inline v2::detail

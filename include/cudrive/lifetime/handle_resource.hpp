@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/driver/context_state.hpp>
+#include <cudrive/lifetime/resource.hpp>
+
+#include <cuda.h>
+
+#include <type_traits>
+#include <utility>
+
+namespace cudrive::inline v2::detail {
+
+/// A resource that one call to the driver releases. Until it `own`s its handle, that is borrowed.
+template <class Handle>
+class handle_resource : public resource {
+public:
+    using destroyer = api::entry_point<CUresult(Handle)>;
+
+    handle_resource(context_state& home, release_mode how, ref<resource> needed = {})
+        : resource{*home.device, how}, context{&home} {
+        depend_on(std::move(needed));
+    }
+
+    /// A borrowed one, whose context is not known.
+    explicit handle_resource(Handle borrowed) noexcept : handle{borrowed} {}
+
+    void own(const destroyer& function) noexcept { destroy_ = &function; }
+
+    /// Makes the handle, and owns it.
+    template <class... Params>
+    void create(const call_site& site, const api::entry_point<CUresult(Handle*, Params...)>& make,
+                const destroyer& function, std::type_identity_t<Params>... args) {
+        site.call(make, &handle, args...);
+        own(function);
+    }
+
+    context_state* context = nullptr;
+    Handle handle{};
+
+protected:
+    void release() override {
+        if (destroy_ != nullptr) operation{*context, "releasing an object"}.call(*destroy_, handle);
+    }
+
+private:
+    const destroyer* destroy_ = nullptr;
+};
+
+}  // namespace cudrive::inline v2::detail

@@ -1,0 +1,175 @@
+#pragma once
+
+#include <cudrive/core/publish.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/lifetime/busy_ranges.hpp>
+#include <cudrive/lifetime/counted.hpp>
+#include <cudrive/lifetime/marker.hpp>
+#include <cudrive/lifetime/readiness.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/stream_clock.hpp>
+#include <cudrive/lifetime/stream_uses.hpp>
+#include <cudrive/lifetime/timeline.hpp>
+
+#include <cuda.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <system_error>
+#include <utility>
+
+namespace cudrive::inline v2::detail {
+
+/// Anything of the driver's that work can use, and anything else that may not be released just
+/// anywhere. After its last reference it waits for the streams that used it, and is then released.
+class resource : public releasable {
+public:
+    /// Makes it fit for work that is about to be queued on `line`, and notes that stream if asked
+    /// to. The same goes for what it depends on.
+    [[gnu::noinline]] void prepare_for(timeline& line, bool note, const call_site& site) {
+        if (!uses_.contains(line) || revocable_) {
+            // It is noted last, since other threads then take all this as done.
+            if (allocated_at_ != 0) follow_allocation(line, site);
+            if (dependency_) dependency_->prepare_for(line, note, site);
+            if (note) uses_.add(line);
+        }
+        require_valid(site);
+    }
+
+    /// Whether the program can end it while others still have a share.
+    [[nodiscard]] bool revocable() const noexcept { return revocable_; }
+
+    /// Throws if it has done so.
+    void require_valid(const call_site& site) const {
+        if (revoked_.load()) {
+            site.refuse(std::errc::bad_address,
+                        "it uses registered memory whose registration has ended");
+        }
+    }
+
+    [[nodiscard]] stream_uses& uses() noexcept { return uses_; }
+    [[nodiscard]] resource* dependency() const noexcept { return dependency_.get(); }
+
+    /// Whether it exists only between two nodes that this capture may yet add.
+    [[nodiscard]] virtual bool is_local_to(cuuint64_t /*capture*/) const noexcept { return false; }
+
+    /// Says that work may have used it in a way that no stream was noted for.
+    virtual void used_unseen() noexcept {}
+
+    /// Its one owner, such as a buffer, is going, though graphs and textures may keep it.
+    virtual void disown() noexcept {
+        if (!unique() && callable()) uses_.return_borrowed();
+    }
+
+    /// Null until a transfer has used it.
+    [[nodiscard]] busy_ranges* transfers() const noexcept { return transfers_.load(); }
+
+    busy_ranges& track_transfers() {
+        return *publish_once(
+            transfers_, [] { return new busy_ranges; }, std::default_delete<busy_ranges>{});
+    }
+
+protected:
+    using releasable::releasable;
+
+    ~resource() override {
+        delete transfers_.load();
+        delete allocation_.load();
+    }
+
+    /// Keeps `needed` until this has been released. Work that uses this uses that too.
+    void depend_on(ref<resource> needed) noexcept {
+        revocable_ = needed && needed->revocable_;
+        dependency_ = std::move(needed);
+    }
+
+    /// Says that its allocation has just been queued on its home.
+    void allocated_in_stream_order() noexcept { allocated_at_ = uses_.first()->stamp(); }
+
+    void make_revocable() noexcept { revocable_ = true; }
+
+    /// Refuses all later uses.
+    void revoke() noexcept { revoked_.store(true); }
+
+    /// After that, blocks until the earlier ones are done. False if a capture hides the end of
+    /// some.
+    bool wait_for_uses(const call_site& site, bool despite_captures) {
+        bool all = true;
+        for (const ref<timeline>& line : uses_.all()) {
+            // An operation that found it valid has noted its stream, and holds this until it ends.
+            std::unique_lock{line->queueing}.unlock();
+            const auto end = despite_captures ? line->mark_beside_capture(site) : line->mark(site);
+            if (end && !line->finished()) end->synchronize(site);
+            all = all && end;
+        }
+        return all;
+    }
+
+    [[nodiscard]] bool waits_for_streams() const noexcept final { return uses_.first() != nullptr; }
+    readiness poll() noexcept override { return uses_.poll(); }
+
+private:
+    /// A place in its home after its allocation. One serves all other streams.
+    struct allocation_end {
+        stream_clock::point at;
+        marker placed;
+    };
+
+    void follow_allocation(timeline& line, const call_site& site) {
+        timeline& home = *uses_.first();
+        if (&home == &line || home.finished() || home.has_passed(allocated_at_) ||
+            line.follows(home, allocated_at_)) {
+            return;
+        }
+        const auto mark = [&] {
+            const stream_clock::point at = home.now();
+            std::optional<marker> placed = home.mark_beside_capture(site);
+            if (placed) return new allocation_end{at, std::move(*placed)};
+            site.refuse(std::errc::operation_not_supported,
+                        "a buffer's own stream is being captured, so its allocation cannot be "
+                        "waited for: wait for that stream before the capture");
+        };
+        const allocation_end& end =
+            *publish_once(allocation_, mark, std::default_delete<allocation_end>{});
+        end.placed.hold_up(line.handle(), site);
+        line.follow(end.at);
+    }
+
+    bool revocable_ = false;
+    std::atomic<bool> revoked_{false};
+    stream_uses uses_;
+    ref<resource> dependency_;
+    std::uint64_t allocated_at_ = 0;  // 0 if any stream may use it at once
+    std::atomic<allocation_end*> allocation_{nullptr};
+    std::atomic<busy_ranges*> transfers_{nullptr};
+};
+
+/// The share of a resource's one owner.
+template <class T>
+class owning_ref {
+public:
+    owning_ref() = default;
+    explicit owning_ref(ref<T> owned) noexcept : owned_{std::move(owned)} {}
+    owning_ref(owning_ref&&) noexcept = default;
+
+    owning_ref& operator=(owning_ref other) noexcept {
+        std::swap(owned_, other.owned_);
+        return *this;
+    }
+
+    ~owning_ref() {
+        if (owned_) owned_->disown();
+    }
+
+    [[nodiscard]] T* get() const noexcept { return owned_.get(); }
+    T* operator->() const noexcept { return get(); }
+    explicit operator bool() const noexcept { return get() != nullptr; }
+
+private:
+    ref<T> owned_;
+};
+
+}  // namespace cudrive::inline v2::detail

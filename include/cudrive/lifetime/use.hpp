@@ -1,0 +1,111 @@
+/// The one hook that every operation calls for every argument.
+#pragma once
+
+#include <cudrive/core/access.hpp>
+#include <cudrive/core/thread_marks.hpp>
+#include <cudrive/lifetime/busy_ranges.hpp>
+#include <cudrive/lifetime/resource.hpp>
+#include <cudrive/lifetime/stream_operation.hpp>
+
+#include <cuda.h>
+
+#include <concepts>
+#include <cstddef>
+#include <source_location>
+#include <system_error>
+#include <utility>
+
+namespace cudrive::inline v2::detail {
+
+/// Our own types that work can use. Each has a private `used_resource()`, which gives a pointer,
+/// which may be null; for a view, a `weak_ref`; or for an item of a list, what `keep_resource`
+/// gave.
+template <class Object>
+concept tracked = requires(const Object& object) { access::used_resource(object); };
+
+template <class Object>
+concept tracked_view = requires(const Object& object) {
+    { access::used_resource(object) } -> std::same_as<weak_ref<resource>>;
+};
+
+/// An argument's resource, if it has one, for as long as an operation or a list needs it.
+struct used_resource {
+    resource* used = nullptr;
+    ref<resource> held{};  ///< empty while the argument itself keeps it
+    bool viewed = false;
+};
+
+/// Throws for a view of something that is gone.
+template <class Object>
+used_resource resource_of(const Object& object, const call_site& site) {
+    if constexpr (std::same_as<Object, used_resource>) {
+        return {object.used, {}, object.viewed};
+    } else if constexpr (tracked_view<Object>) {
+        const weak_ref<resource> view = access::used_resource(object);
+        ref<resource> held = view.lock();
+        if (view && !held) {
+            site.refuse(std::errc::bad_address,
+                        "it was given a view of memory that has been dropped");
+        }
+        return {held.get(), std::move(held), true};
+    } else if constexpr (requires { access::used_resource(object).viewed; }) {
+        return resource_of(access::used_resource(object), site);
+    } else if constexpr (tracked<Object>) {
+        return {access::used_resource(object)};
+    } else {
+        return {};
+    }
+}
+
+/// The same with a share of its own, for what outlasts the call.
+template <class Object>
+used_resource keep_resource(const Object& object, const call_site& site) {
+    used_resource found = resource_of(object, site);
+    if (!found.held) found.held = ref{found.used};
+    return found;
+}
+
+/// What a view of `object` has.
+template <tracked Object>
+weak_ref<resource> view_of(const Object& object) noexcept {
+    return weak_ref<resource>{access::used_resource(object)};
+}
+
+/// Tells `target`, which is a stream's operation or a graph's, that its work uses `object`. Keep
+/// the result until that work is queued, so that another thread cannot release it first.
+template <class Object, class Target>
+[[nodiscard]] used_resource use(const Object& object, Target& target) {
+    used_resource found = resource_of(object, target);
+    if (found.used != nullptr) target.take(*found.used, found.viewed);
+    return found;
+}
+
+/// What every `used_on` does. The work is not ours, so it may come before this or after it.
+inline void use_unseen(resource* used, timeline& line, std::source_location where) {
+    const call_site site{"noting a use on a stream", line.context().ordinal(), where};
+    line.context().status().require_intact(site);
+    if (used == nullptr) return;
+    if (line.per_thread() || !marks().in_driver_callback) {
+        stream_operation{line, site.doing, where}.take(*used, false);
+    }
+    for (; used != nullptr; used = used->dependency()) used->uses().add(line, true);
+}
+
+/// The transfers of `memory` that `op` could spoil; null if there are none. A capture runs nothing.
+inline busy_ranges* transfers_beside(const resource* memory, const stream_operation& op) noexcept {
+    return memory != nullptr && !op.capturing() ? memory->transfers() : nullptr;
+}
+
+/// Throws if writing `bytes` at `start`, in `memory`, would spoil one.
+inline void refuse_overwriting(const resource* memory, CUdeviceptr start, std::size_t bytes,
+                               const stream_operation& op) {
+    busy_ranges* busy = transfers_beside(memory, op);
+    if (busy == nullptr) return;
+    busy->refuse_overwriting(
+        [&](const auto& moved) {
+            return start < moved.start + moved.bytes && moved.start < start + bytes;
+        },
+        op);
+}
+
+}  // namespace cudrive::inline v2::detail

@@ -1,0 +1,154 @@
+// What the bare driver gets wrong, or makes hard, around captures.
+#include <cudrive/graph.hpp>
+#include <cudrive/memory.hpp>
+
+#include "graph/graph_rig.hpp"
+#include "support/capture.hpp"
+#include "support/simulator.hpp"
+#include "support/test.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <thread>
+
+namespace {
+namespace graph_faults_test {
+
+using namespace cudrive;
+using test::error_from;
+using test::mentions;
+
+DRIVER_TEST("capture: every operation and every graph call works with no current context") {
+    test::graph_rig r;
+    pinned_buffer<int> in{r.stream, 4};
+    pinned_buffer<int> out{r.stream, 12};
+    pinned_buffer<double> wide{r.stream, 2};
+    pinned_buffer<std::uint32_t> word{r.stream, 1};
+    device_buffer<double> doubles{r.stream, 2};
+    const event timed{r.gpu, {.timing = true}};
+    const auto step = [&](int amount) {
+        return capture(r.stream, [&] {
+            copy(r.stream, in, r.x);
+            r.other.wait(r.stream);
+            r.add(r.other, amount);
+            r.other.record(timed);
+            r.stream.wait(timed);
+            copy(r.stream, r.x, out.first(4));
+            copy(r.stream, pitched_span{r.x, {2, 2}}, out.subspan(4, 4));
+            copy_batch(r.stream, {{r.x, out.subspan(8)}});
+            fill(r.stream, doubles, amount + 0.1);
+            copy(r.stream, doubles, wide);
+            host_call(r.stream, [] {});
+        });
+    };
+    std::ranges::fill(in, 1);
+    std::jthread{[&] {
+        REQUIRE(test::current_context() == nullptr);
+        const graph first = step(1);
+        const executable_graph replay{first};
+        replay.update(step(6));
+        replay.upload(r.stream);
+        launch(r.stream, replay);
+        const auto rest = [&] {
+            const device_buffer<int> scratch{r.stream, 4};
+            write_value(r.stream, word, 5U);
+            wait_value(r.stream, word, 5U);
+        };
+        launch(r.stream, executable_graph{capture(r.stream, rest)});
+        r.stream.synchronize();
+        CHECK(!to_graphviz(first).empty());
+        CHECK(test::current_context() == nullptr);
+    }}.join();
+    CHECK(std::ranges::count(out, 7) == 12);
+    CHECK(wide[1] == 6.1);
+    CHECK(word[0] == 5);
+}
+
+SIM_TEST("simulator: it refuses a copy that is captured with no context") {
+    const test::graph_rig r;
+    const CUdeviceptr x = detail::device_address(r.x.data());
+    test::capture theirs{r.stream};
+    CHECK(api::cuMemcpyAsync(x, x + 4, 4, r.stream.native()) == CUDA_ERROR_INVALID_CONTEXT);
+}
+
+DRIVER_TEST("capture: synchronising the context throws on any thread, and leaves it whole") {
+    test::graph_rig r;
+    const auto refused = [&] {
+        CHECK(mentions(error_from([&] { context{r.gpu}.synchronize(); }), "being captured"));
+    };
+    const auto work = [&] {
+        refused();
+        std::jthread{refused}.join();
+        r.add(r.stream, 1);
+    };
+    SUBCASE("ours") {
+        CHECK(r.after(executable_graph{capture(r.stream, work)}) == 1);
+    }
+    SUBCASE("someone else's") {
+        test::capture theirs{r.stream};
+        work();
+        CHECK(theirs.end() == 1);
+    }
+    CHECK_NOTHROW(context{r.gpu}.synchronize());
+}
+
+DRIVER_TEST("capture: it survives a thread that keeps synchronising the context") {
+    test::graph_rig r;
+    std::atomic<int> rounds{0};
+    const std::jthread other{[&](const std::stop_token& stop) {
+        for (; !stop.stop_requested(); ++rounds) {
+            try {
+                context{r.gpu}.synchronize();
+            } catch (const error& e) {
+                CHECK(e.code() == std::errc::operation_not_supported);
+            }
+        }
+    }};
+    for (int i = 1; i <= 200 || rounds < 200; ++i) {
+        REQUIRE(r.after(executable_graph{capture(r.stream, [&] { r.add(r.stream, 1); })}) == i);
+    }
+}
+
+DRIVER_TEST("capture: timing events time the latest launch, and still join streams") {
+    test::graph_rig r;
+    const event from{r.gpu, {.timing = true}};
+    const event to{r.gpu, {.timing = true}};
+    const auto taking = [&](unsigned long long nanoseconds) {
+        return capture(r.stream, [&] {
+            r.stream.record(from);
+            r.other.wait(from);
+            launch(r.other, r.run.dawdle, {}, nanoseconds);
+            r.add(r.other, 1);
+            r.other.record(to);
+            r.stream.wait(to);
+        });
+    };
+    const executable_graph replay{taking(2'000'000)};
+    CHECK(r.after(replay) == 1);
+    CHECK(elapsed(from, to).count() >= 1.9);
+
+    replay.update(taking(20'000'000));
+    launch(r.stream, replay);
+    r.other.wait(to);
+    CHECK(test::contents(r.other, r.x).back() == 2);
+    CHECK(elapsed(from, to).count() >= 19);
+}
+
+DRIVER_TEST("capture: a buffer that a stream of another context used keeps its free node") {
+    const test::graph_rig r;
+    const test::foreign_context foreign{r.gpu};
+    const stream there{foreign.borrowed()};
+    const graph captured = capture(r.stream, [&] {
+        device_buffer<int> scratch{r.stream, 4};
+        there.wait(r.stream);
+        scratch.used_on(there);
+        launch(there, r.run.nothing, {});
+    });
+    CHECK(test::kinds_in(captured) ==
+          std::vector{node_kind::kernel, node_kind::allocate, node_kind::free});
+    CHECK(captured.edges().size() >= 2);
+}
+
+}  // namespace graph_faults_test
+}  // namespace
