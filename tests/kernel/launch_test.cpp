@@ -264,7 +264,7 @@ SIM_TEST("a launch, a copy and a record are one enqueueing call each, with no al
     CHECK(cost([&] { fill(r.stream, a, 7); }) == 1 + queries);
     CHECK(cost([&] { r.stream.record(point); }) == 1 + queries);
     CHECK(cost([&] { launch(r.stream, r.run.nothing, {.grid = 0}); }) == queries);
-    CHECK(test::sim().calls("cuLaunchKernel") == 2 + 2 * queries);
+    CHECK(test::sim().calls("cuLaunchKernel") == 2);
 }
 
 }  // namespace launch_test

@@ -62,8 +62,9 @@ SIM_TEST("the simulator refuses freed memory, and faults on memory freed under q
 SIM_TEST("the simulator faults on memory that its stream has yet to allocate") {
     const test::rig r;
     const sim::hold held = test::sim().hold(r.stream.native());
-    device_buffer<int> early{r.stream, 4};
-    fill(r.other, device_span<int>{early.data(), 4}, 0);
+    sim::hold until_dropped = test::sim().hold(r.other.native());
+    fill(r.other, device_span<int>{device_buffer<int>{r.stream, 4}.data(), 4}, 0);
+    until_dropped.release();
     CHECK(mentions(error_from([&] { r.other.synchronize(); }), "before its stream had allocated"));
 }
 

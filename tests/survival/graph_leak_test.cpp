@@ -38,7 +38,7 @@ double loss(const char* name, const test::rig& r, const std::function<void()>& s
             step();
             r.stream.synchronize();
         }
-        r.gpu.drain();
+        test::wait_for_user_objects();
         round = test::malloc_bytes() - before;
     }
     std::ranges::sort(growth);

@@ -26,7 +26,7 @@ namespace detail {
 /// kernel.
 template <class Fail>
 inline void enqueue_function(stream_operation& op, CUfunction function, const launch_config& config,
-                             void** values, Fail fail) {
+                             void** values, const Fail& fail) {
     const dims& grid = config.grid;
     const dims& block = config.block;
     const unsigned shared_bytes = checked_shared_bytes(config, op);

@@ -32,7 +32,7 @@ protected:
     void destroy() noexcept {
         record& place = *record_;
         this->~counted();
-        place.store->give_back(place);
+        place.give_back(place);
     }
 
 private:
@@ -40,6 +40,17 @@ private:
     friend class ref;
     template <class>
     friend class weak_ref;
+
+    // Whoever disposes of it sees all that the other owners did, their views included.
+    void drop_share() noexcept {
+        std::uint64_t before = record_->state.load(std::memory_order_acquire);
+        if (record::references(before) == 1 && !record_->viewed.load(std::memory_order_relaxed)) {
+            record_->state.store(before - 1, std::memory_order_relaxed);
+        } else {
+            before = record_->state.fetch_sub(1, std::memory_order_acq_rel);
+        }
+        if (record::references(before) == 1) dispose();
+    }
 
     record* record_ = nullptr;
 };
@@ -65,10 +76,10 @@ public:
     template <class... Args>
     [[nodiscard]] static ref make(Args&&... args) {
         static_assert(alignof(T) <= alignof(record));
-        record& place = record_store::take<(sizeof(T) + 63) / 64 * 64>();
+        record& place = record_store<(sizeof(T) + 127) / 128 * 128>::take();
         ref made;
         const scope_exit undo{[&] {
-            if (!made) place.store->give_back(place);
+            if (!made) place.give_back(place);
         }};
         made.object_ = ::new (static_cast<void*>(&place + 1)) T(std::forward<Args>(args)...);
         made.base().record_ = &place;
@@ -89,11 +100,8 @@ public:
         return *this;
     }
 
-    // Whoever disposes of it sees all that the other owners did.
     ~ref() {
-        if (object_ == nullptr) return;
-        const std::uint64_t before = base().record_->state.fetch_sub(1, std::memory_order_acq_rel);
-        if (record::references(before) == 1) base().dispose();
+        if (object_ != nullptr) base().drop_share();
     }
 
     [[nodiscard]] T* get() const noexcept { return object_; }
@@ -135,6 +143,8 @@ public:
         if (named == nullptr) return;
         record_ = static_cast<const counted*>(named)->record_;
         generation_ = record::generation(record_->state.load(std::memory_order_relaxed));
+        if (!record_->viewed.load(std::memory_order_relaxed))
+            record_->viewed.store(true, std::memory_order_relaxed);
     }
 
     /// Whether it was made from an object, which may be gone by now.

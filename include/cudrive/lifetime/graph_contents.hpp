@@ -13,13 +13,10 @@
 
 #include <cuda.h>
 
-#include <algorithm>
-#include <array>
+#include <atomic>
 #include <cstddef>
-#include <cstdint>
 #include <map>
 #include <mutex>
-#include <utility>
 #include <vector>
 
 namespace cudrive::inline v2::detail {
@@ -27,40 +24,64 @@ namespace cudrive::inline v2::detail {
 /// The resources of some nodes. Most are used again and again, and are counted only once.
 class kept_resources {
 public:
-    struct part {
-        CUgraphNode node;  ///< null if that is not known, or is never replaced
-        resource* used;
-    };
-
-    /// So that `count` more cannot fail.
-    void make_room(std::size_t count) {
-        if (parts_.size() + count <= std::min(parts_.capacity(), held_.capacity())) return;
-        const std::size_t room = 2 * (parts_.size() + count + 16);
-        parts_.reserve(room);
+    /// So that keeping `count` more, and naming their node, cannot fail.
+    [[gnu::noinline]] void make_room(std::size_t count) {
+        const std::size_t needed = uses_.size() + count;
+        if (needed <= room_) return;
+        const std::size_t room = (2 * needed) + 62;
+        uses_.reserve(room);
         held_.reserve(room);
+        runs_.reserve(room);
+        room_ = room;
     }
 
-    void keep(resource& used, CUgraphNode node = nullptr) {
-        make_room(1);
-        parts_.push_back({node, &used});
-        const resource*& seen = seen_[reinterpret_cast<std::uintptr_t>(&used) % seen_.size()];
-        if (std::exchange(seen, &used) != &used) held_.emplace_back(&used);
+    void keep(resource& used) {
+        if (uses_.size() >= room_) [[unlikely]]
+            make_room(1);
+        uses_.push_back(&used);
+        const std::size_t place = used.place_hint.load(std::memory_order_relaxed);
+        if (place >= held_.size() || held_[place].get() != &used) hold(used);
     }
 
-    /// Says that the parts from `first` on are those of `node`.
+    /// How many uses it has been told of.
+    [[nodiscard]] std::size_t size() const noexcept { return uses_.size(); }
+
+    /// Says that the uses from `first` on are those of `node`.
     void assign(std::size_t first, CUgraphNode node) noexcept {
-        while (first < parts_.size()) parts_[first++].node = node;
+        if (first < size()) runs_.push_back({node, first, size()});
     }
 
-    [[nodiscard]] const std::vector<part>& parts() const noexcept { return parts_; }
+    void forget_nodes() noexcept { runs_.clear(); }
 
     /// Each at least once.
     [[nodiscard]] const std::vector<ref<resource>>& held() const noexcept { return held_; }
 
+    /// Calls `visit(node, resource)` for each use. The node is null if it is not known.
+    template <class Visit>
+    void for_each_use(Visit visit) const {
+        auto next = runs_.begin();
+        for (std::size_t at = 0; at < size(); ++at) {
+            if (next != runs_.end() && next->end == at) ++next;
+            visit(next != runs_.end() && next->first <= at ? next->node : nullptr, *uses_[at]);
+        }
+    }
+
 private:
-    std::vector<part> parts_;
+    struct run {
+        CUgraphNode node;
+        std::size_t first;
+        std::size_t end;
+    };
+
+    [[gnu::noinline]] void hold(resource& used) {
+        used.place_hint.store(held_.size(), std::memory_order_relaxed);
+        held_.emplace_back(&used);
+    }
+
+    std::vector<resource*> uses_;
+    std::vector<run> runs_;
     std::vector<ref<resource>> held_;
-    std::array<const resource*, 31> seen_{};
+    std::size_t room_ = 0;  // of all three; a copy is only read
 };
 
 class graph_contents;
@@ -102,23 +123,21 @@ private:
 /// All that one graph keeps. We hold it ourselves for as long as we see every launch.
 class graph_contents final : public counted {
 public:
-    /// Those of the capture that `line` is in; empty if that is broken. If other code began it,
-    /// they are its graph's to hold.
-    static ref<graph_contents> of_capture(const timeline& line, const call_site& site) {
-        const capture_info capture = capture_of(line.handle(), site);
-        if (capture.graph == nullptr) return {};
-        ref<graph_contents> contents = capture_table::of(line.context()).find(capture.id).lock();
-        if (contents) return contents;
-        contents = make_ref<graph_contents>();
-        contents->share_with(capture.graph, line.context(), site);
-        contents->collect_for(capture.id, line.context());
+    /// Makes those of a capture that other code began. They are its graph's to hold.
+    static ref<graph_contents> adopt(const capture_info& capture, const context_state& home,
+                                     const call_site& site) {
+        auto contents = make_ref<graph_contents>();
+        contents->share_with(capture.graph, home, site);
+        contents->collect_for(capture.id, home);
         return contents;
     }
 
     ~graph_contents() override {
         if (table_ != nullptr) table_->remove(capture_);
         if (!shared_) return;
-        for (const ref<resource>& each : kept.held()) each->used_unseen();
+        for (const kept_resources* list : {&kept, &of_guests_}) {
+            for (const ref<resource>& each : list->held()) each->used_unseen();
+        }
     }
 
     /// Has the streams of a capture add to it.
@@ -130,6 +149,23 @@ public:
 
     [[nodiscard]] cuuint64_t capture() const noexcept { return capture_; }
 
+    // The thread that begins a capture of ours adds to `kept`, with no lock. All others are guests.
+
+    void admit_guest() noexcept { had_guests_.store(true); }
+
+    void keep_for_guest(resource& used) {
+        const std::scoped_lock lock{mutex_};
+        of_guests_.keep(used);
+    }
+
+    /// For that thread, once the capture is over.
+    void take_from_guests() {
+        if (!had_guests_.load()) return;
+        kept.forget_nodes();  // one of theirs may have been taken for one of its own
+        const std::scoped_lock lock{mutex_};
+        for (const ref<resource>& each : of_guests_.held()) kept.keep(*each);
+    }
+
     [[nodiscard]] bool is_shared() const noexcept { return shared_; }
 
     /// Has the driver hold it too, since other code may copy or launch `graph`.
@@ -139,13 +175,15 @@ public:
         shared_ = true;
     }
 
-    std::mutex mutex;  ///< for `kept` during a capture, in which threads may take part at once
     kept_resources kept;
 
 private:
     capture_table* table_ = nullptr;
     cuuint64_t capture_ = 0;
     bool shared_ = false;
+    std::atomic<bool> had_guests_{false};
+    std::mutex mutex_;
+    kept_resources of_guests_;
 };
 
 /// The capture that this thread has begun, if any. It spares that stream's operations the search.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cudrive/core/immortal.hpp>
+#include <cudrive/core/os/types.hpp>
 #include <cudrive/core/process.hpp>
 
 #include <atomic>
@@ -14,7 +15,6 @@
 namespace cudrive::inline v2::detail {
 
 class counted;
-class record_store;
 
 /// The head of a record. Its object follows.
 struct alignas(std::max_align_t) record {
@@ -24,8 +24,10 @@ struct alignas(std::max_align_t) record {
     /// share a word, so that checking the one and raising the other are a single step.
     std::atomic<std::uint64_t> state{0};
     counted* object = nullptr;
-    record_store* store = nullptr;
-    record* next = nullptr;  ///< while it is idle
+    void (*give_back)(record&) noexcept = nullptr;  ///< once its object has been destroyed
+    record* next = nullptr;                         ///< while it is idle
+    /// Whether its object has had a `weak_ref`. If not, nothing can race with a sole owner.
+    std::atomic<bool> viewed{false};
 
     static constexpr std::uint64_t references(std::uint64_t word) noexcept {
         return word % generation_step;
@@ -36,43 +38,67 @@ struct alignas(std::max_align_t) record {
     }
 };
 
-/// The idle records of one size.
+/// The idle records that have room for `Bytes`. An object is often made just after another is
+/// dropped, so each thread keeps one to itself, and then needs no lock.
+template <std::size_t Bytes>
 class record_store {
 public:
-    /// A record with no references, and room for `Bytes`.
-    template <std::size_t Bytes>
+    /// A record with no references.
     static record& take() {
-        static constinit immortal<record_store> store;
-        record* spare = (*store).spare_.exchange(nullptr, std::memory_order_acquire);
-        return spare != nullptr ? *spare : (*store).take_listed(Bytes);
+        record* spare = std::exchange(mine().spare, nullptr);
+        return spare != nullptr ? *spare : take_listed();
     }
 
-    /// Takes back one whose object has been destroyed.
-    void give_back(record& idle) noexcept {
+private:
+    struct thread_share {
+        record* spare = nullptr;
+        bool open = false;  // the thread will hand its spare in when it ends
+    };
+
+    static thread_share& mine() noexcept {
+        static constinit thread_local thread_share share;
+        return share;
+    }
+
+    static record_store& shared() noexcept {
+        static constinit immortal<record_store> store;
+        return *store;
+    }
+
+    static void give_back(record& idle) noexcept {
         const std::uint64_t next =
             idle.state.load(std::memory_order_relaxed) + record::generation_step;
         if (next == 0) return;  // after 2^32 lives it retires, so that no generation comes twice
         idle.state.store(next, std::memory_order_relaxed);
-        if (record* older = spare_.exchange(&idle, std::memory_order_acq_rel)) list(*older);
+        idle.viewed.store(false, std::memory_order_relaxed);
+        if (!mine().open || mine().spare != nullptr) return list(idle);
+        mine().spare = &idle;
     }
 
-private:
-    [[gnu::noinline]] record& take_listed(std::size_t bytes) {
-        {
-            const std::scoped_lock lock{mutex_};
-            if (listed_ != nullptr) return *std::exchange(listed_, listed_->next);
+    [[gnu::noinline]] static record& take_listed() {
+        // MinGW frees a thread's variables before it runs their destructors.
+        if constexpr (!os::windows) {
+            static thread_local const struct hand_in {
+                hand_in() noexcept { mine().open = true; }
+                ~hand_in() {
+                    if (record* spare = std::exchange(mine(), {}).spare) list(*spare);
+                }
+            } at_thread_exit;
         }
-        return *::new (::operator new(sizeof(record) + bytes)) record{.store = this};
+        record_store& store = shared();
+        {
+            const std::scoped_lock lock{store.mutex_};
+            if (store.listed_ != nullptr) return *std::exchange(store.listed_, store.listed_->next);
+        }
+        return *::new (::operator new(sizeof(record) + Bytes)) record{.give_back = give_back};
     }
 
-    [[gnu::noinline]] void list(record& idle) noexcept {
+    [[gnu::noinline]] static void list(record& idle) noexcept {
         if (process::self().threads_lost()) return;  // one of them may hold the lock
-        const std::scoped_lock lock{mutex_};
-        idle.next = std::exchange(listed_, &idle);
+        const std::scoped_lock lock{shared().mutex_};
+        idle.next = std::exchange(shared().listed_, &idle);
     }
 
-    // An object is often made just after another is dropped, and then needs no lock.
-    std::atomic<record*> spare_{nullptr};
     std::mutex mutex_;
     record* listed_ = nullptr;
 };

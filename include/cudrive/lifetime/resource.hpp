@@ -14,6 +14,7 @@
 #include <cuda.h>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -54,7 +55,9 @@ public:
     [[nodiscard]] resource* dependency() const noexcept { return dependency_.get(); }
 
     /// Whether it exists only between two nodes that this capture may yet add.
-    [[nodiscard]] virtual bool is_local_to(cuuint64_t /*capture*/) const noexcept { return false; }
+    [[nodiscard]] bool is_local_to(cuuint64_t capture) const noexcept {
+        return local_to == capture;
+    }
 
     /// Says that work may have used it in a way that no stream was noted for.
     virtual void used_unseen() noexcept {}
@@ -72,8 +75,13 @@ public:
             transfers_, [] { return new busy_ranges; }, std::default_delete<busy_ranges>{});
     }
 
+    /// Where it is in the list that kept it last, which need then not search for it.
+    std::atomic<std::size_t> place_hint{0};
+
 protected:
     using releasable::releasable;
+
+    std::optional<cuuint64_t> local_to;
 
     ~resource() override {
         delete transfers_.load();

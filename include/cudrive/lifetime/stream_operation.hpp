@@ -11,7 +11,6 @@
 #include <cuda.h>
 
 #include <cstddef>
-#include <mutex>
 #include <shared_mutex>
 #include <source_location>
 #include <string_view>
@@ -27,9 +26,9 @@ public:
         : call_site{action, target.context().ordinal(), from}, line_{&target} {
         context().status().require_callable(*this);
         if (is_default_stream(stream())) enter_context();
-        if (target.may_be_captured.load()) {
-            const own_capture& own = own_capture::current();
-            if (own.line == line_ || is_capturing(stream(), *this)) join_capture(own);
+        if (target.may_be_captured.load() &&
+            (own_capture::current().line == line_ || is_capturing(stream(), *this))) {
+            join_capture();
         }
     }
 
@@ -59,24 +58,17 @@ public:
 
     /// What the graph that is being captured keeps. Throws if the capture is broken.
     graph_contents& capture() {
-        if (!contents_lock_) {
-            if (contents_ == nullptr)
-                contents_ = (found_ = graph_contents::of_capture(*line_, *this)).get();
-            if (contents_ == nullptr) {
-                fail(cu::StreamGetCaptureInfo, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-            }
-            contents_lock_ = std::unique_lock{contents_->mutex};
-            first_part_ = contents_->kept.parts().size();
-        }
+        if (contents_ == nullptr) [[unlikely]]
+            adopt_capture();
         return *contents_;
     }
 
     /// Notes the stream as a user of `used`, or has the capture keep it. What comes as a view may
     /// go to the per-thread stream, which cannot be noted.
     void take(resource& used, bool viewed) {
-        if (capturing_ || used.revocable() || !used.uses().is_recent(*line_)) [[unlikely]] {
-            take_slowly(used, viewed);
-        }
+        if (!capturing_ && !used.revocable() && used.uses().is_recent(*line_)) [[likely]]
+            return;
+        take_slowly(used, viewed);
     }
 
     /// Says that all it has taken belongs to the one node that it has just captured.
@@ -84,21 +76,34 @@ public:
         CUstreamCaptureStatus status{};
         const CUgraphNode* tails = nullptr;
         std::size_t count = 0;
-        if (contents_lock_ &&
+        if (contents_ != nullptr && !as_guest_ && contents_->kept.size() > first_use_ &&
             cu::StreamGetCaptureInfo(stream(), &status, nullptr, nullptr, &tails, &count) ==
                 CUDA_SUCCESS &&
             count == 1) {
-            contents_->kept.assign(first_part_, *tails);
+            contents_->kept.assign(first_use_, *tails);
         }
     }
 
 private:
-    [[gnu::noinline]] void join_capture(const own_capture& own) {
+    [[gnu::noinline]] void join_capture() {
         capturing_ = true;
-        if (own.line == line_) contents_ = own.contents;
         line_->was_captured.store(true, std::memory_order_relaxed);
         // A copy that is captured with no context crashes the driver at a launch after an update.
         enter_context();
+
+        const own_capture& own = own_capture::current();
+        if (own.line != line_) {
+            const capture_info found = capture_of(stream(), *this);
+            if (found.graph == nullptr) return;
+            if (own.contents == nullptr || own.contents->capture() != found.id) {
+                as_guest_ = capture_table::of(context()).find(found.id).lock();
+                contents_ = as_guest_.get();
+                if (as_guest_) as_guest_->admit_guest();
+                return;
+            }
+        }
+        contents_ = own.contents;
+        first_use_ = contents_->kept.size();
     }
 
     [[gnu::noinline]] void take_slowly(resource& used, bool viewed) {
@@ -106,13 +111,26 @@ private:
         if (used.revocable() && !queueing_) queueing_ = std::shared_lock{line_->queueing};
         if (!capturing_) return used.prepare_for(*line_, !line_->per_thread(), *this);
 
-        // A free node must follow these streams, and a revocation must see that they are captured.
         const bool local = used.is_local_to(capture().capture());
+        if (local || used.revocable()) note_captured(used);
+        if (!local) as_guest_ ? contents_->keep_for_guest(used) : contents_->kept.keep(used);
+    }
+
+    [[gnu::noinline]] void adopt_capture() {
+        const capture_info theirs = capture_of(stream(), *this);
+        if (theirs.graph == nullptr)
+            fail(cu::StreamGetCaptureInfo, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+        as_guest_ = graph_contents::adopt(theirs, context(), *this);
+        contents_ = as_guest_.get();
+    }
+
+    // A free node must follow these streams, and a revocation must see that they are captured.
+    [[gnu::noinline]] void note_captured(resource& used) {
         for (resource* each = &used; each != nullptr; each = each->dependency()) {
-            if ((local || each->revocable()) && !line_->per_thread()) each->uses().add(*line_);
+            if (!line_->per_thread() && (each == &used || each->revocable()))
+                each->uses().add(*line_);
             each->require_valid(*this);
         }
-        if (!local) contents_->kept.keep(used);
     }
 
     timeline* line_;
@@ -120,9 +138,8 @@ private:
     context_guard current_;
     std::shared_lock<std::shared_mutex> queueing_;
     graph_contents* contents_ = nullptr;
-    ref<graph_contents> found_;
-    std::unique_lock<std::mutex> contents_lock_;
-    std::size_t first_part_ = 0;
+    ref<graph_contents> as_guest_;
+    std::size_t first_use_ = 0;
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -37,7 +37,8 @@ struct used_resource {
 
 /// Throws for a view of something that is gone.
 template <class Object>
-used_resource resource_of(const Object& object, const call_site& site) {
+[[gnu::always_inline]] inline used_resource resource_of(const Object& object,
+                                                        const call_site& site) {
     if constexpr (std::same_as<Object, used_resource>) {
         return {object.used, {}, object.viewed};
     } else if constexpr (tracked_view<Object>) {
@@ -74,7 +75,7 @@ weak_ref<resource> view_of(const Object& object) noexcept {
 /// Tells `target`, which is a stream's operation or a graph's, that its work uses `object`. Keep
 /// the result until that work is queued, so that another thread cannot release it first.
 template <class Object, class Target>
-[[nodiscard]] used_resource use(const Object& object, Target& target) {
+[[nodiscard, gnu::always_inline]] inline used_resource use(const Object& object, Target& target) {
     used_resource found = resource_of(object, target);
     if (found.used != nullptr) target.take(*found.used, found.viewed);
     return found;

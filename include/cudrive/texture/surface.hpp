@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cudrive/driver/operation.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/texture/detail/opaque_object.hpp>
 #include <cudrive/texture/detail/resource_description.hpp>
 #include <cudrive/texture/texel_array.hpp>

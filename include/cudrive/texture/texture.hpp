@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
+#include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/pitched_span.hpp>
 #include <cudrive/memory/span.hpp>
 #include <cudrive/texture/detail/opaque_object.hpp>

@@ -48,6 +48,7 @@ public:
                     " (the captured stream must wait for each that took part)");
         }
         op.check(cu::StreamEndCapture, outcome);
+        result_->root->contents->take_from_guests();
     }
 
 private:

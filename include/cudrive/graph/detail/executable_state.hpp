@@ -101,9 +101,10 @@ private:
 
     // Most graphs are never changed node by node, and are spared this.
     void sort_by_node() {
-        if (kept_.parts().empty()) return;
+        if (kept_.size() == 0) return;
         std::unordered_map<CUgraphNode, changed_node> sorted;
-        for (const auto& [node, used] : kept_.parts()) sorted[node].kept.emplace_back(used);
+        kept_.for_each_use(
+            [&](CUgraphNode node, resource& used) { sorted[node].kept.emplace_back(&used); });
         nodes_ = std::move(sorted);
         kept_ = {};
     }

@@ -11,6 +11,7 @@
 #include <cudrive/kernel/detail/launch_arguments.hpp>
 #include <cudrive/kernel/detail/launch_attributes.hpp>
 #include <cudrive/kernel/detail/launch_failure.hpp>
+#include <cudrive/lifetime/graph_contents.hpp>
 #include <cudrive/lifetime/use.hpp>
 #include <cudrive/loader/driver_library.hpp>
 #include <cudrive/memory/copy.hpp>
@@ -82,7 +83,6 @@ public:
     graph_node child(const graph_ref& copied) {
         require_outermost(copied, *this);
         for (const ref<resource>& each : copied.root->contents->kept.held()) take(*each);
-        // Its nodes have handles of their own, and what they keep is not replaced one by one.
         return add(cu::GraphAddChildGraphNode, copied.handle);
     }
 
@@ -145,10 +145,12 @@ private:
         const graph_state& root = *in_->root;
         if (root.borrowed && !taken.empty())
             root.contents->share_with(root.handle, context(), *this);
-        root.contents->kept.make_room(taken.size());
+        kept_resources& kept = root.contents->kept;
+        kept.make_room(taken.size());
         CUgraphNode made = nullptr;
         make(made);
-        for (const ref<resource>& each : taken) root.contents->kept.keep(*each, made);
+        for (const ref<resource>& each : taken) kept.keep(*each);
+        kept.assign(kept.size() - taken.size(), made);
         return access::make<graph_node>(node_ref{*in_, made});
     }
 

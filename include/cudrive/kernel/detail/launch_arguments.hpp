@@ -61,7 +61,7 @@ Param to_parameter(Arg&& arg) {
 /// Checks, uses and converts `args` for a kernel with these parameters, and returns `take(void**)`.
 template <class... Params, class Target, class Take, class... Args>
 auto with_typed_arguments(std::type_identity<void(Params...)> /*signature*/, Target& target,
-                          Take take, Args&&... args) {
+                          const Take& take, Args&&... args) {
     if constexpr (sizeof...(Args) != sizeof...(Params)) {
         static_assert(sizeof...(Args) == sizeof...(Params),
                       "cudrive: a kernel needs one argument for each of its parameters");
@@ -70,13 +70,14 @@ auto with_typed_arguments(std::type_identity<void(Params...)> /*signature*/, Tar
                       "cudrive: a kernel's argument does not fit its parameter: it has another "
                       "type, would narrow, or would lose its const");
     } else {
-        [[maybe_unused]] const std::array<used_resource, sizeof...(Args)> held{
-            use(args, target)...};
-        return [&take](Params... values) {
+        const auto converted = [&take](Params... values) {
             std::array<void*, sizeof...(Params) + 1> addresses{
                 static_cast<void*>(std::addressof(values))...};
             return take(addresses.data());
-        }(to_parameter<Params>(std::forward<Args>(args))...);
+        };
+        // What `use` gives lasts to the end of this expression.
+        return ((void)use(args, target), ...),
+               converted(to_parameter<Params>(std::forward<Args>(args))...);
     }
 }
 
@@ -87,7 +88,7 @@ concept argument_list = sizeof...(Args) == 1 &&
 
 /// The same for `count` values that are checked now. Up to 64 need no allocation.
 template <class Take, class BytesOf>
-auto with_checked_values(const kernel_state& kernel, const call_site& site, Take take,
+auto with_checked_values(const kernel_state& kernel, const call_site& site, const Take& take,
                          std::size_t count, BytesOf bytes) {
     kernel.check_sizes(count, [&](std::size_t i) { return bytes(i).size(); }, site);
     std::array<void*, 64> few{};
@@ -101,7 +102,7 @@ auto with_checked_values(const kernel_state& kernel, const call_site& site, Take
 
 /// The same for the arguments of an `untyped_kernel`, as one list or written out.
 template <class Target, class Take, class... Args>
-auto with_untyped_arguments(const kernel_state& kernel, Target& target, Take take,
+auto with_untyped_arguments(const kernel_state& kernel, Target& target, const Take& take,
                             const Args&... args) {
     if constexpr (argument_list<Args...>) {
         const std::span<const kernel_argument> list(args...);

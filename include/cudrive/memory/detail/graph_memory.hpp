@@ -77,7 +77,8 @@ private:
 class captured_block final : public memory_block {
 public:
     captured_block(stream_operation& op, std::size_t bytes, const pool_ref& pool)
-        : memory_block{op}, capture_{op.capture().capture()} {
+        : memory_block{op} {
+        local_to = op.capture().capture();
         if (pool.shareable()) {
             op.refuse(std::errc::operation_not_supported,
                       "the stream is being captured, and a graph's memory cannot be shareable");
@@ -89,10 +90,6 @@ public:
         op.call(cu::MemAllocFromPoolAsync, &address, bytes, pool->handle(op), op.stream());
         allocation().set_address(address);
         data = to_pointer(address);
-    }
-
-    [[nodiscard]] bool is_local_to(cuuint64_t capture) const noexcept override {
-        return capture == capture_;
     }
 
 private:
@@ -110,9 +107,9 @@ private:
     // It follows all the streams that used it, each marked in its own context.
     void add_free_node() {
         const auto op = operation::inside(home().context(), "freeing device memory");
-        if (home().capture_id(op) != capture_) return;
+        if (home().capture_id(op) != local_to) return;
         for (const ref<timeline>& line : uses().all()) {
-            if (line.get() == &home() || line->capture_id(op) != capture_) continue;
+            if (line.get() == &home() || line->capture_id(op) != local_to) continue;
             marker::place_event(line->context(), line->handle(), op).hold_up(home().handle(), op);
         }
         op.call(cu::MemFreeAsync, device_address(data), home().handle());
@@ -120,7 +117,6 @@ private:
         freed_ = true;
     }
 
-    cuuint64_t capture_;
     bool freed_ = false;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cudrive/core/error_handler.hpp>
 #include <cudrive/driver/address.hpp>
 #include <cudrive/lifetime/resource.hpp>
 #include <cudrive/lifetime/stream_operation.hpp>
@@ -83,23 +84,35 @@ public:
 
 private:
     // The usual case takes no event and no wait: memory that only its home has used.
-    readiness poll() noexcept override {
-        in_order_ = !pool_.shareable() && uses().only_at_home() && !home().may_be_capturing();
-        return in_order_ ? readiness::ready : resource::poll();
+    [[gnu::flatten]] void dispose() noexcept override {
+        if (!callable() || pool_.shareable() || !uses().only_at_home() ||
+            home().may_be_capturing()) {
+            return dispose_later();
+        }
+        reporting_errors([&] {
+            const relaxed_capture relaxed;
+            free_in(home().handle());
+        });
+        destroy();
     }
 
-    void release() override {
-        context_state& context = home().context();
-        const call_site site{"freeing device memory", context.ordinal(),
-                             std::source_location::current()};
-        CUstream stream = in_order_ ? home().handle() : context.private_stream(site);
-        const context_guard current = context.enter_for(stream, site);
-        pool_.free(data, bytes_, context, stream, site);
+    [[gnu::noinline]] void dispose_later() noexcept { resource::dispose(); }
+
+    void release() override { free_in(home().context().private_stream(freeing())); }
+
+    call_site freeing() noexcept {
+        return {"freeing device memory", home().context().ordinal(),
+                std::source_location::current()};
+    }
+
+    void free_in(CUstream stream) {
+        const call_site site = freeing();
+        const context_guard current = home().context().enter_for(stream, site);
+        pool_.free(data, bytes_, home().context(), stream, site);
     }
 
     pool_ref pool_;
     std::size_t bytes_;
-    bool in_order_ = false;
 };
 
 }  // namespace cudrive::inline v2::detail
