@@ -22,7 +22,8 @@ void beside_captures(CUstream stream, Call call) {
 
 void buffer_cost(const rig& r, report& out) {
     constexpr std::size_t bytes = std::size_t{1} << 20U;
-    CUstream stream = r.stream.native();
+    const cudrive::stream on{r.context};
+    CUstream stream = handle_for_baseline(on);
     CUmemoryPool pool = cudrive::memory_pool::of(r.gpu).native();
     CUdeviceptr address = 0;
     const auto allocate = [&] { check(cuMemAllocFromPoolAsync(&address, bytes, pool, stream)); };
@@ -35,11 +36,9 @@ void buffer_cost(const rig& r, report& out) {
             return each;
         };
     };
-    const auto ours = [&] { const cudrive::device_buffer<std::byte> dropped{r.stream, bytes}; };
+    const auto ours = [&] { const cudrive::device_buffer<std::byte> dropped{on, bytes}; };
     const cudrive::memory_pool own{r.gpu};
-    const auto from_own = [&] {
-        const cudrive::device_buffer<std::byte> dropped{r.stream, bytes, own};
-    };
+    const auto from_own = [&] { const cudrive::device_buffer<std::byte> dropped{on, bytes, own}; };
     const auto bare = [&] {
         allocate();
         release();
@@ -48,14 +47,18 @@ void buffer_cost(const rig& r, report& out) {
         beside_captures(stream, allocate);
         beside_captures(stream, release);
     };
-    const auto taken = interleave(
-        1000, {batches_of(ours), batches_of(bare), batches_of(careful), batches_of(from_own)});
+    const auto taken = interleave(1000, {batches_of(ours), batches_of(bare), batches_of(from_own)});
     out.add({"1 MiB device_buffer / the stream-ordered pair", "ns", median(taken[0]),
              median(taken[1]), rule::ratio_at_most, 1.1});
-    out.add({"1 MiB device_buffer / that pair, safe beside captures", "ns", median(taken[0]),
-             median(taken[2])});
-    out.add({"1 MiB device_buffer of a pool of one's own / the pair", "ns", median(taken[3]),
+    out.add({"1 MiB device_buffer of a pool of one's own / the pair", "ns", median(taken[2]),
              median(taken[1])});
+
+    stream = on.native();
+    const auto after = interleave(1000, {batches_of(ours), batches_of(bare), batches_of(careful)});
+    out.add({"1 MiB device_buffer, after native() / the pair", "ns", median(after[0]),
+             median(after[1]), rule::ratio_at_most, 1.1});
+    out.add(
+        {"the same / that pair, safe beside captures", "ns", median(after[0]), median(after[2])});
 }
 
 }  // namespace bench

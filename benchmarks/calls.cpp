@@ -6,6 +6,7 @@
 #include "suite.hpp"
 
 #include <stdexcept>
+#include <string>
 
 namespace bench {
 
@@ -53,19 +54,23 @@ void launch_cost(const rig& r, report& out) {
 }
 
 void launch_with_memory(const rig& r, report& out) {
-    CUstream handle = r.stream.native();
-    four_buffers m{r};
-    const auto subspans = [&] {
-        cudrive::launch(r.stream, m.sum, {}, m.out.subspan(0, 1), m.a.subspan(0, 2),
-                        m.b.subspan(0, 3), m.c.subspan(0, 4));
-    };
-    const auto taken = interleave(
-        2000, {launches_on(handle, [&] { m.launch(r.stream); }),
-               launches_on(handle, [&] { m.launch_bare(handle); }), launches_on(handle, subspans)});
-    out.add({"launch with four buffers / cuLaunchKernel", "ns", median(taken[0]), median(taken[1]),
-             rule::ratio_at_most, 1.02});
-    out.add({"launch with four subspans / cuLaunchKernel", "ns", median(taken[2]), median(taken[1]),
-             rule::ratio_at_most, 1.03});
+    for (const bool taken_handle : {false, true}) {
+        const cudrive::stream on{r.context};
+        CUstream handle = taken_handle ? on.native() : handle_for_baseline(on);
+        four_buffers m{r, on};
+        const auto subspans = [&] {
+            cudrive::launch(on, m.sum, {}, m.out.subspan(0, 1), m.a.subspan(0, 2),
+                            m.b.subspan(0, 3), m.c.subspan(0, 4));
+        };
+        const auto taken = interleave(2000, {launches_on(handle, [&] { m.launch(on); }),
+                                             launches_on(handle, [&] { m.launch_bare(handle); }),
+                                             launches_on(handle, subspans)});
+        const std::string rest = taken_handle ? ", after native() / bare" : " / cuLaunchKernel";
+        out.add({"launch with four buffers" + rest, "ns", median(taken[0]), median(taken[1]),
+                 rule::ratio_at_most, 1.02});
+        out.add({"launch with four subspans" + rest, "ns", median(taken[2]), median(taken[1]),
+                 rule::ratio_at_most, 1.03});
+    }
 }
 
 }  // namespace bench

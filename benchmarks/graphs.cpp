@@ -69,7 +69,7 @@ void graph_replay(const rig& r, report& out) {
 void graph_update(const rig& r, report& out) {
     constexpr int kernels = 31;
     CUstream handle = r.stream.native();
-    four_buffers memory{r};
+    four_buffers memory{r, r.stream};
     const auto capture_ours = [&] {
         return cudrive::capture(r.stream, [&] {
             for (int i = 0; i < kernels; ++i) memory.launch(r.stream);

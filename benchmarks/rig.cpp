@@ -41,8 +41,8 @@ void fail(CUresult result, std::source_location where) {
                              where.file_name() + ":" + std::to_string(where.line())};
 }
 
-four_buffers::four_buffers(const rig& r)
-    : sum{r.code, "sum"}, out{r.stream, 8}, a{r.stream, 8}, b{r.stream, 8}, c{r.stream, 8} {
+four_buffers::four_buffers(const rig& r, const cudrive::stream& home)
+    : sum{r.code, "sum"}, out{home, 8}, a{home, 8}, b{home, 8}, c{home, 8} {
     check(cuKernelGetFunction(&bare_sum, sum.native()));
 }
 

@@ -57,9 +57,15 @@ struct rig {
     int* cell = scratch.data();
 };
 
-/// A kernel that takes four buffers of the rig's stream.
+/// For a baseline on the same stream. Unlike `native()` it leaves cudrive's side as it is in a
+/// program that makes no raw calls, which need not ask whether other code is capturing.
+inline CUstream handle_for_baseline(const cudrive::stream& of) {
+    return cudrive::detail::timeline_of(of).handle();
+}
+
+/// A kernel that takes four buffers of one stream.
 struct four_buffers {
-    explicit four_buffers(const rig& r);
+    four_buffers(const rig& r, const cudrive::stream& home);
 
     void launch(const cudrive::stream& on) { cudrive::launch(on, sum, {}, out, a, b, c); }
 

@@ -35,7 +35,8 @@ suite = executable(
   override_options: get_option('optimize_suite') ? ['optimization=1'] : [],
   link_args: suite_link_args,
   # In a unity build, g++ takes the test files for headers that leak their local types.
-  cpp_args: cpp.get_supported_arguments('-Wno-subobject-linkage'),
+  # And with optimisation, it takes a std::optional that has been reset for one that is engaged.
+  cpp_args: cpp.get_supported_arguments('-Wno-subobject-linkage', '-Wno-maybe-uninitialized'),
   dependencies: [test_support_dep, asio_dep],
 )
 

@@ -116,8 +116,8 @@ DRIVER_TEST("capture: timing events time the latest launch, and still join strea
     const event to{r.gpu, {.timing = true}};
     const auto taking = [&](unsigned long long nanoseconds) {
         return capture(r.stream, [&] {
-            r.stream.record(from);
-            r.other.wait(from);
+            stream::borrow(r.stream.native()).record(from);
+            REQUIRE(api::cuStreamWaitEvent(r.other.native(), from.native(), 0) == CUDA_SUCCESS);
             launch(r.other, r.run.dawdle, {}, nanoseconds);
             r.add(r.other, 1);
             r.other.record(to);

@@ -8,8 +8,10 @@
 #include "support/simulator.hpp"
 #include "support/test.hpp"
 
+#include <chrono>
 #include <optional>
-#include <thread>
+#include <span>
+#include <vector>
 
 namespace {
 namespace allocation_order_test {
@@ -36,6 +38,13 @@ DRIVER_TEST("order: a new buffer's first use elsewhere does not spoil the work o
     }
     SUBCASE("a graph") {
         launch(user, executable_graph{capture(user, [&] { fill(user, x, 9); })});
+    }
+    SUBCASE("a graph in whose capture it was announced") {
+        const auto work = [&] {
+            x.used_on(user);
+            fill(user, device_span<int>{x.data(), x.size()}, 9);
+        };
+        launch(user, executable_graph{capture(user, work)});
     }
     SUBCASE("while its own stream is being captured") {
         (void)capture(r.stream, [&] { fill(user, x, 9); });
@@ -79,6 +88,7 @@ SIM_TEST("order: a stream that is already after the allocation gets no further w
     SUBCASE("the host queried an event") { CHECK(allocated.query()); }
     SUBCASE("the host awaited an event") { sync_wait(allocated); }
     SUBCASE("the host saw a stream that had waited") { third.wait(r.stream); third.synchronize(); }
+    SUBCASE("another wrapper waited") { stream::borrow(r.other.native()).wait(r.stream); }
     SUBCASE("the host synchronised the context") { context{r.gpu}.synchronize(); }
     // clang-format on
     const auto waits = test::sim().calls("cuStreamWaitEvent");
@@ -100,6 +110,11 @@ SIM_TEST("order: a wait that says nothing of the allocation does not count") {
         r.stream.record(point);
         third.record(point);
         r.other.wait(point);
+    }
+    SUBCASE("other code recorded it anew, and the host saw that") {
+        r.stream.record(point);
+        REQUIRE(api::cuEventRecord(point.native(), third.native()) == CUDA_SUCCESS);
+        point.synchronize();
     }
     SUBCASE("the stream in between waited only later") {
         const device_buffer<int> unrelated{third, 4};
@@ -194,15 +209,64 @@ DRIVER_TEST("borrowed: work that outlasts its wrapper still holds the buffer") {
     CHECK(r.kept() == 0);
 }
 
-SIM_TEST("borrowed: a wrapper that nothing follows may outlive its stream") {
+DRIVER_TEST("borrowed: after a drain, even a wrapper may outlive its stream") {
     lifetime_rig r;
     const raw_stream theirs{r.gpu};
     const stream stale = theirs.wrapper();
-    launch(stale, r.run.nothing, {});
-    fill(stale, r.filled(1), 2);
+    device_buffer<int> x = r.filled(1);
+    std::optional<executable_graph> replay{capture(stale, [&] { r.read(stale, x); })};
+    launch(stale, *replay);
+    texture{r.gpu, x.span()}.used_on(stale);
     r.gpu.drain();
     theirs.finish_and_destroy();
-    CHECK_NOTHROW(context{r.gpu}.synchronize());
+    CHECK(r.result() == 1);
+    replay.reset();
+    x = {};
+    CHECK(r.kept() == 0);
+}
+
+DRIVER_TEST("borrowed: work after a drain is followed too") {
+    lifetime_rig r;
+    const raw_stream theirs{r.gpu};
+    {
+        const stream on = theirs.wrapper();
+        std::optional<executable_graph> replay;
+        device_buffer<int> x = r.filled(1);
+        replay.emplace(capture(r.stream, [&] { r.read(r.stream, x); }));
+        launch(on, *replay);
+        r.gpu.drain();
+        const test::gate gate{on, r.run};
+        // clang-format off
+        SUBCASE("a launch") { r.read(on, x); }
+        SUBCASE("a graph") { launch(on, *replay); }
+        // clang-format on
+        replay.reset();
+        x = {};
+        CHECK(r.pending() == 1);
+    }
+    CHECK(r.kept() == 0);
+    theirs.finish_and_destroy();
+}
+
+SIM_TEST("borrowed: what keeps a wrapper lets go of it as it is dropped") {
+    lifetime_rig r;
+    const raw_stream theirs{r.gpu};
+    std::vector<int> samples(8);
+    std::optional<graph> keeper;
+    SUBCASE("registered memory") {
+        registered_memory{r.gpu, std::span{samples}}.used_on(theirs.wrapper());
+    }
+    SUBCASE("a graph's buffer, in a callback") {
+        device_buffer<int> made{theirs.wrapper(), 4};
+        keeper = capture(r.stream, [&] { r.read(r.stream, made); });
+        host_call(r.stream, [&] { made = {}; });
+        r.stream.synchronize();
+        r.gpu.drain();
+    }
+    theirs.finish_and_destroy();
+    keeper.reset();
+    r.gpu.drain();
+    CHECK(memory_pool::of(r.gpu).stats().used == 0);
 }
 
 SIM_TEST("borrowed: a long-lived buffer does not collect a wrapper from each call") {

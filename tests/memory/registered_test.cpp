@@ -108,6 +108,10 @@ DRIVER_TEST("registered memory: once a view's is dropped, the GPU leaves the mem
     SUBCASE("while the stream is being captured") {
         (void)capture(r.other, [&] { host.reset(); });
     }
+    SUBCASE("while it is in someone else's capture") {
+        const test::capture theirs{r.other};
+        host.reset();
+    }
     CHECK(samples.back() == 9);
     CHECK(!is_pinned(samples.data()));
     CHECK(error_from([&] { copy(r.other, there, view); }).code() == std::errc::bad_address);

@@ -17,7 +17,7 @@ public:
     virtual void drain(std::source_location /*where*/) {}
 
     /// Gives back all that it holds, since a replacement driver is starting afresh.
-    virtual void retire() noexcept = 0;
+    virtual void retire() noexcept {}
 };
 
 /// The place of one extension. All its users name the same type.
@@ -31,8 +31,8 @@ public:
             *publish_once(made_, make, std::default_delete<extension>{}));
     }
 
-    void drain() const {
-        if (extension* made = made_.load()) made->drain(std::source_location::current());
+    void drain(std::source_location where = std::source_location::current()) const {
+        if (extension* made = made_.load()) made->drain(where);
     }
 
     void retire() const noexcept {

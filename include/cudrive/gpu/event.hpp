@@ -50,13 +50,16 @@ public:
     }
 
     /// The driver's handle.
-    [[nodiscard]] CUevent native() const noexcept { return state_->handle; }
+    [[nodiscard]] CUevent native() const noexcept {
+        state_->handed_out.store(true, std::memory_order_relaxed);
+        return state_->handle;
+    }
 
     /// Whether the work before its latest recording is done.
     [[nodiscard]] bool query(std::source_location where = std::source_location::current()) const {
         const detail::operation op = state_->begin("querying an event", where);
         const detail::stream_clock::point point = state_->point();
-        const bool done = op.query(detail::cu::EventQuery, native());
+        const bool done = op.query(detail::cu::EventQuery, state_->handle);
         if (done) point.reached();
         return done;
     }
@@ -65,13 +68,13 @@ public:
     void synchronize(std::source_location where = std::source_location::current()) const {
         const detail::operation op = state_->begin("synchronising an event", where);
         const detail::stream_clock::point point = state_->point();
-        op.call(detail::cu::EventSynchronize, native());
+        op.call(detail::cu::EventSynchronize, state_->handle);
         point.reached();
     }
 
     /// Whether both are the same event.
     friend bool operator==(const event& a, const event& b) noexcept {
-        return a.native() == b.native();
+        return a.state_->handle == b.state_->handle;
     }
 
 private:
@@ -107,7 +110,8 @@ private:
     const detail::operation op = detail::access::state(from)->begin("timing two events", where);
     float milliseconds = 0;
     const CUresult result =
-        detail::try_call(detail::cu::EventElapsedTime, &milliseconds, from.native(), to.native());
+        detail::try_call(detail::cu::EventElapsedTime, &milliseconds,
+                         detail::access::state(from)->handle, detail::access::state(to)->handle);
     if (result != CUDA_SUCCESS) {
         op.fail(detail::cu::EventElapsedTime, result,
                 " (both must be made with .timing, recorded, and done)");

@@ -36,8 +36,9 @@ public:
     /// A new stream, which does not synchronise with the legacy one.
     explicit stream(const cudrive::context& home, stream_options options = {},
                     std::source_location where = std::source_location::current())
-        : state_{detail::stream_state::create(*detail::access::state(home), options.priority,
-                                              where)} {}
+        : stream{
+              *detail::stream_state::create(*detail::access::state(home), options.priority, where)
+                   ->line} {}
 
     /// Wraps someone else's stream. Its owner may destroy it once its work is done, and this, its
     /// copies and the buffers that were made on it or told of it with `used_on` are gone.
@@ -52,7 +53,7 @@ public:
         driver.status().require_callable(site);
         CUcontext home = nullptr;
         site.call(detail::cu::StreamGetCtx, handle, &home);
-        return wrap(driver.context(home, site), handle);
+        return stream{*detail::stream_state::borrow(driver.context(home, site), handle)->line};
     }
 
     /// The same for a stream of `home`, or for its default streams: null and `CU_STREAM_LEGACY`
@@ -72,7 +73,9 @@ public:
                           "it belongs to another context: use borrow(handle)");
             }
         }
-        return wrap(*state, handle != nullptr ? handle : CU_STREAM_LEGACY);
+        return stream{
+            *detail::stream_state::borrow(*state, handle != nullptr ? handle : CU_STREAM_LEGACY)
+                 ->line};
     }
 
     /// The driver's handle, never null. From now on each operation asks whether other code is
@@ -162,21 +165,19 @@ public:
 private:
     friend detail::access;
 
-    explicit stream(detail::timeline& of) noexcept : state_{of} {}
+    // For one that the caller has a share of.
+    explicit stream(detail::timeline& of) noexcept : state_{&of}, owner_{detail::ref{of.owner}} {}
 
-    static stream wrap(detail::context_state& home, CUstream borrowed) {
-        return stream{*detail::make_ref<detail::stream_state>(home, borrowed, true)->line};
-    }
+    [[nodiscard]] detail::timeline& line() const noexcept { return *state_; }
 
-    [[nodiscard]] detail::timeline& line() const noexcept { return *state_.line; }
-
-    detail::stream_ref state_;
+    detail::timeline* state_;
+    detail::shared_ref<detail::counted> owner_;
 };
 
 namespace detail {
 
 inline timeline& timeline_of(const stream& of) noexcept {
-    return *access::state(of).line;
+    return *access::state(of);
 }
 
 }  // namespace detail

@@ -136,15 +136,15 @@ public:
     graph_node add_record(const graph_dependencies& after, const event& point) const {
         detail::node_builder op{state_, after, "adding a record node"};
         op.take(*detail::access::state(point));
-        detail::access::state(point)->recorded_elsewhere();
-        return op.add(detail::cu::GraphAddEventRecordNode, point.native());
+        detail::access::state(point)->recorded_elsewhere.store(true);
+        return op.add(detail::cu::GraphAddEventRecordNode, detail::access::state(point)->handle);
     }
 
     /// Adds a node that waits for `point`, as it was last recorded when the graph is launched.
     graph_node add_wait(const graph_dependencies& after, const event& point) const {
         detail::node_builder op{state_, after, "adding a wait node"};
         op.take(*detail::access::state(point));
-        return op.add(detail::cu::GraphAddEventWaitNode, point.native());
+        return op.add(detail::cu::GraphAddEventWaitNode, detail::access::state(point)->handle);
     }
 
     /// Adds a node that allocates `count` elements of device memory. Without an `add_free`, that

@@ -21,68 +21,28 @@
 
 namespace cudrive::inline v2::detail {
 
-/// The resources of some nodes. Most are used again and again, and are counted only once.
-class kept_resources {
-public:
-    /// So that keeping `count` more, and naming their node, cannot fail.
-    [[gnu::noinline]] void make_room(std::size_t count) {
-        const std::size_t needed = uses_.size() + count;
-        if (needed <= room_) return;
-        const std::size_t room = (2 * needed) + 62;
-        uses_.reserve(room);
-        held_.reserve(room);
-        runs_.reserve(room);
-        room_ = room;
-    }
-
-    void keep(resource& used) {
-        if (uses_.size() >= room_) [[unlikely]]
-            make_room(1);
-        uses_.push_back(&used);
-        const std::size_t place = used.place_hint.load(std::memory_order_relaxed);
-        if (place >= held_.size() || held_[place].get() != &used) hold(used);
-    }
-
-    /// How many uses it has been told of.
-    [[nodiscard]] std::size_t size() const noexcept { return uses_.size(); }
-
-    /// Says that the uses from `first` on are those of `node`.
-    void assign(std::size_t first, CUgraphNode node) noexcept {
-        if (first < size()) runs_.push_back({node, first, size()});
-    }
-
-    void forget_nodes() noexcept { runs_.clear(); }
-
-    /// Each at least once.
-    [[nodiscard]] const std::vector<ref<resource>>& held() const noexcept { return held_; }
-
-    /// Calls `visit(node, resource)` for each use. The node is null if it is not known.
-    template <class Visit>
-    void for_each_use(Visit visit) const {
-        auto next = runs_.begin();
-        for (std::size_t at = 0; at < size(); ++at) {
-            if (next != runs_.end() && next->end == at) ++next;
-            visit(next != runs_.end() && next->first <= at ? next->node : nullptr, *uses_[at]);
-        }
-    }
-
-private:
-    struct run {
-        CUgraphNode node;
-        std::size_t first;
-        std::size_t end;
-    };
-
-    [[gnu::noinline]] void hold(resource& used) {
-        used.place_hint.store(held_.size(), std::memory_order_relaxed);
-        held_.emplace_back(&used);
-    }
-
-    std::vector<resource*> uses_;
-    std::vector<run> runs_;
-    std::vector<ref<resource>> held_;
-    std::size_t room_ = 0;  // of all three; a copy is only read
+/// A resource that a graph keeps.
+struct kept_resource {
+    ref<resource> held;
+    CUgraphNode node = nullptr;  ///< null if that is not known, or if other nodes use it too
 };
+
+using kept_resources = std::vector<kept_resource>;
+
+/// Whether a capture's list has `used` already. Most are used again and again, so each is counted
+/// once. If an earlier operation than that at `first` added it, it now belongs to no one node.
+inline bool share_kept(kept_resources& list, const resource& used, std::size_t first) noexcept {
+    const std::size_t place = used.place_hint.load(std::memory_order_relaxed);
+    if (place >= list.size() || list[place].held.get() != &used) return false;
+    if (place < first) list[place].node = nullptr;
+    return true;
+}
+
+inline void keep_once(kept_resources& list, resource& used, std::size_t first) {
+    if (share_kept(list, used, first)) return;
+    used.place_hint.store(list.size(), std::memory_order_relaxed);
+    list.push_back({ref{&used}});
+}
 
 class graph_contents;
 
@@ -112,8 +72,6 @@ public:
         known_.erase(id);
     }
 
-    void retire() noexcept override {}
-
 private:
     const driver_status* status_;
     std::mutex mutex_;
@@ -136,7 +94,7 @@ public:
         if (table_ != nullptr) table_->remove(capture_);
         if (!shared_) return;
         for (const kept_resources* list : {&kept, &of_guests_}) {
-            for (const ref<resource>& each : list->held()) each->used_unseen();
+            for (const kept_resource& each : *list) each.held->used_unseen();
         }
     }
 
@@ -155,15 +113,16 @@ public:
 
     void keep_for_guest(resource& used) {
         const std::scoped_lock lock{mutex_};
-        of_guests_.keep(used);
+        keep_once(of_guests_, used, 0);
     }
 
     /// For that thread, once the capture is over.
     void take_from_guests() {
         if (!had_guests_.load()) return;
-        kept.forget_nodes();  // one of theirs may have been taken for one of its own
+        // One of their nodes may have been taken for one of its own.
+        for (kept_resource& each : kept) each.node = nullptr;
         const std::scoped_lock lock{mutex_};
-        for (const ref<resource>& each : of_guests_.held()) kept.keep(*each);
+        kept.insert(kept.end(), of_guests_.begin(), of_guests_.end());
     }
 
     [[nodiscard]] bool is_shared() const noexcept { return shared_; }

@@ -37,8 +37,8 @@ public:
 
     [[gnu::noinline]] static marker place_event(context_state& owner, CUstream stream,
                                                 const call_site& site) {
-        marker placed{&owner, nullptr, owner.take_event(site)};
-        site.call(cu::EventRecord, placed.event_, stream);
+        marker placed;
+        placed.move_to(owner, stream, site);
         return placed;
     }
 
@@ -53,18 +53,10 @@ public:
     }
 
     ~marker() {
-        if (owner_ == nullptr || !owner_->status().intact()) return;
-        if (word_ != nullptr) {
-            owner_->words().give_back(*word_, !word_->written());
-        } else {
-            owner_->give_back(event_);
-        }
+        if (owner_ != nullptr) give_back();
     }
 
     [[nodiscard]] bool placed() const noexcept { return word_ != nullptr || event_ != nullptr; }
-
-    /// Null unless it is an event.
-    [[nodiscard]] CUevent event() const noexcept { return event_; }
 
     /// The same event, for as long as this one lasts.
     [[nodiscard]] marker view() const noexcept { return at(event_); }
@@ -79,8 +71,9 @@ public:
 
     // The next three need it to be an event.
 
-    /// Moves it to the end of `stream`.
-    void move_on(CUstream stream, const call_site& site) const {
+    /// Places it, or moves it, at the end of `stream`.
+    void move_to(context_state& owner, CUstream stream, const call_site& site) {
+        if (!placed()) *this = {&owner, nullptr, owner.take_event(site)};
         site.call(cu::EventRecord, event_, stream);
     }
 
@@ -103,6 +96,12 @@ public:
 private:
     marker(context_state* owner, host_word* word, CUevent event) noexcept
         : owner_{owner}, word_{word}, event_{event} {}
+
+    void give_back() noexcept {
+        if (!owner_->status().intact()) return;
+        if (word_ != nullptr) return owner_->words().give_back(*word_, !word_->written());
+        owner_->give_back(event_);
+    }
 
     void swap(marker& other) noexcept {
         std::swap(owner_, other.owner_);

@@ -84,15 +84,9 @@ public:
             op.refuse(std::errc::resource_deadlock_would_occur,
                       "it was called by something that is being released");
         }
-        std::unique_lock lock{mutex_};
-        const std::uint64_t ticket = next_ticket_;
-        const std::array passes{quick_.hurry_pass(), slow_.hurry_pass()};
-        ++drainers_;
-        const scope_exit leave{[this] { --drainers_; }};
-        passed_.wait(lock, [&] {
-            return quick_.has_passed(passes[0], ticket) && slow_.has_passed(passes[1], ticket);
-        });
+        wait_for_all_so_far();
         device_->status->require_intact(op);
+        device_->streams.drain(where);
     }
 
     /// Has what is ready by now released, waiting a moment at most. It never waits for the GPU.
@@ -233,6 +227,17 @@ private:
         bool dozing_ = false;
         bool hurried_ = false;
     };
+
+    void wait_for_all_so_far() {
+        std::unique_lock lock{mutex_};
+        const std::uint64_t ticket = next_ticket_;
+        const std::array passes{quick_.hurry_pass(), slow_.hurry_pass()};
+        ++drainers_;
+        const scope_exit leave{[this] { --drainers_; }};
+        passed_.wait(lock, [&] {
+            return quick_.has_passed(passes[0], ticket) && slow_.has_passed(passes[1], ticket);
+        });
+    }
 
     [[nodiscard]] bool intact() const noexcept { return device_->status->intact(); }
 

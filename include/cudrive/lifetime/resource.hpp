@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cudrive/core/process.hpp>
 #include <cudrive/core/publish.hpp>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/lifetime/busy_ranges.hpp>
@@ -31,7 +32,7 @@ public:
     /// Makes it fit for work that is about to be queued on `line`, and notes that stream if asked
     /// to. The same goes for what it depends on.
     [[gnu::noinline]] void prepare_for(timeline& line, bool note, const call_site& site) {
-        if (!uses_.contains(line) || revocable_) {
+        if (!uses_.is_recent(line) || revocable_) {
             // It is noted last, since other threads then take all this as done.
             if (allocated_at_ != 0) follow_allocation(line, site);
             if (dependency_) dependency_->prepare_for(line, note, site);
@@ -43,7 +44,7 @@ public:
     /// Whether the program can end it while others still have a share.
     [[nodiscard]] bool revocable() const noexcept { return revocable_; }
 
-    /// Throws if it has done so.
+    /// Throws if it has been ended.
     void require_valid(const call_site& site) const {
         if (revoked_.load()) {
             site.refuse(std::errc::bad_address,
@@ -64,7 +65,7 @@ public:
 
     /// Its one owner, such as a buffer, is going, though graphs and textures may keep it.
     virtual void disown() noexcept {
-        if (!unique() && callable()) uses_.return_borrowed();
+        if (!unique() && !process::self().threads_lost()) uses_.return_borrowed();
     }
 
     /// Null until a transfer has used it.
@@ -95,7 +96,11 @@ protected:
     }
 
     /// Says that its allocation has just been queued on its home.
-    void allocated_in_stream_order() noexcept { allocated_at_ = uses_.first()->stamp(); }
+    void allocated_in_stream_order() noexcept {
+        timeline& home = *uses_.first();
+        allocated_at_ = home.stamp();
+        if (home.borrowed) home.unsettle();
+    }
 
     void make_revocable() noexcept { revocable_ = true; }
 
@@ -104,12 +109,12 @@ protected:
 
     /// After that, blocks until the earlier ones are done. False if a capture hides the end of
     /// some.
-    bool wait_for_uses(const call_site& site, bool despite_captures) {
+    bool wait_for_uses(const call_site& site) {
         bool all = true;
         for (const ref<timeline>& line : uses_.all()) {
             // An operation that found it valid has noted its stream, and holds this until it ends.
             std::unique_lock{line->queueing}.unlock();
-            const auto end = despite_captures ? line->mark_beside_capture(site) : line->mark(site);
+            const std::optional<marker> end = line->mark(site);
             if (end && !line->finished()) end->synchronize(site);
             all = all && end;
         }

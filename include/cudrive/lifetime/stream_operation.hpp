@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <shared_mutex>
 #include <source_location>
+#include <span>
 #include <string_view>
 #include <system_error>
 
@@ -66,22 +67,30 @@ public:
     /// Notes the stream as a user of `used`, or has the capture keep it. What comes as a view may
     /// go to the per-thread stream, which cannot be noted.
     void take(resource& used, bool viewed) {
-        if (!capturing_ && !used.revocable() && used.uses().is_recent(*line_)) [[likely]]
-            return;
-        take_slowly(used, viewed);
+        const bool known = capturing_ ? contents_ != nullptr && !as_guest_ &&
+                                            share_kept(contents_->kept, used, first_use_)
+                                      : !line_->borrowed && used.uses().is_recent(*line_);
+        if (!known || used.revocable()) [[unlikely]]
+            take_slowly(used, viewed);
     }
 
-    /// Says that all it has taken belongs to the one node that it has just captured.
+    /// Says that its work uses what has been noted for this stream, now or earlier.
+    void begin_work() {
+        if (!queueing_) queueing_ = std::shared_lock{line_->queueing};
+        if (!capturing_) line_->unsettle();
+    }
+
+    /// Says that all it was the first to take belongs to the one node that it has just captured.
     void assign_to_node() noexcept {
+        if (contents_ == nullptr || as_guest_ || contents_->kept.size() == first_use_) return;
         CUstreamCaptureStatus status{};
         const CUgraphNode* tails = nullptr;
         std::size_t count = 0;
-        if (contents_ != nullptr && !as_guest_ && contents_->kept.size() > first_use_ &&
-            cu::StreamGetCaptureInfo(stream(), &status, nullptr, nullptr, &tails, &count) ==
-                CUDA_SUCCESS &&
-            count == 1) {
-            contents_->kept.assign(first_use_, *tails);
-        }
+        const CUresult result =
+            cu::StreamGetCaptureInfo(stream(), &status, nullptr, nullptr, &tails, &count);
+        if (result != CUDA_SUCCESS || count != 1) return;
+        for (kept_resource& each : std::span{contents_->kept}.subspan(first_use_))
+            each.node = *tails;
     }
 
 private:
@@ -108,12 +117,13 @@ private:
 
     [[gnu::noinline]] void take_slowly(resource& used, bool viewed) {
         if (!viewed) refuse_per_thread();
-        if (used.revocable() && !queueing_) queueing_ = std::shared_lock{line_->queueing};
+        if (used.revocable() || line_->borrowed) begin_work();
         if (!capturing_) return used.prepare_for(*line_, !line_->per_thread(), *this);
 
         const bool local = used.is_local_to(capture().capture());
         if (local || used.revocable()) note_captured(used);
-        if (!local) as_guest_ ? contents_->keep_for_guest(used) : contents_->kept.keep(used);
+        if (local) return;
+        as_guest_ ? contents_->keep_for_guest(used) : keep_once(contents_->kept, used, first_use_);
     }
 
     [[gnu::noinline]] void adopt_capture() {

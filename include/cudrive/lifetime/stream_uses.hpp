@@ -19,52 +19,49 @@ class stream_uses {
 public:
     /// For a new resource: the stream that it is made on, which it keeps.
     void set_home(timeline& line) noexcept {
-        first_ = {&line, ref{line.owner}};
+        first_.held = ref{line.owner};
+        first_.line = &line;
         first_line_.store(&line, std::memory_order_relaxed);
     }
 
     /// The home, if it has one; null if no stream has used it.
     [[nodiscard]] timeline* first() const noexcept { return first_line_.load(); }
 
-    /// Whether it is the first or the latest: the usual case, which takes no lock.
+    /// Whether it is the first or the latest that was added: the usual case, which takes no lock.
     [[nodiscard]] bool is_recent(const timeline& line) const noexcept {
         return first() == &line || latest_.load() == &line;
     }
 
-    [[nodiscard]] bool contains(timeline& line) {
-        if (is_recent(line)) return true;
+    void add(timeline& line) {
         const std::scoped_lock lock{mutex_};
-        const auto at = place_of(line);
-        const bool found = at != others_.end() && at->line == &line;
-        if (found) latest_.store(&line, std::memory_order_release);
-        return found;
-    }
-
-    /// With `keep`, work may follow that we do not see, so a borrowed stream's wrapper is kept.
-    void add(timeline& line, bool keep = false) {
-        keep = keep && line.borrowed;
-        const std::scoped_lock lock{mutex_};
-        const auto stands_in = [&](const entry& each) {
-            return each.keeps_stream() && each.is(line);
-        };
-        if (keep && first() != nullptr &&
-            (stands_in(first_) || std::ranges::any_of(others_, stands_in))) {
-            return;
+        if (first() == nullptr) {
+            first_ = {&line, ref{&line}};
+            first_line_.store(&line, std::memory_order_release);
+        } else if (first() != &line) {
+            other(line);
+            latest_.store(&line, std::memory_order_release);
         }
-        entry& used = first() == nullptr || first() == &line ? first_ : other(line);
-        if (keep || !used.held) used.held = keep ? ref{line.owner} : ref<counted>{&line};
-        used.line = &line;
-        (&used == &first_ ? first_line_ : latest_).store(&line, std::memory_order_release);
     }
 
+    /// Adds one on which work may follow that we do not see. So it keeps a borrowed stream.
+    void add_unseen(timeline& line) {
+        const std::scoped_lock lock{mutex_};
+        entry& used = first() == &line ? first_ : other(line);
+        if (line.borrowed) used.held = ref{line.owner};
+    }
+
+    /// All of them, each ready to be marked.
     [[nodiscard]] std::vector<ref<timeline>> all() {
         std::vector<ref<timeline>> lines;
         const std::scoped_lock lock{mutex_};
-        for_each([&](const entry& each) { lines.emplace_back(each.line); });
+        for_each([&](const entry& each) {
+            if (each.keeps_borrowed()) each.line->unsettle();
+            lines.emplace_back(each.line);
+        });
         return lines;
     }
 
-    /// Lets go of the wrappers of borrowed streams, and goes on following their work.
+    /// Lets go of the borrowed streams that it keeps, and goes on following their work.
     void return_borrowed() noexcept {
         for (ref<counted> wrapper = take_borrowed(); wrapper;) wrapper = take_borrowed();
     }
@@ -73,9 +70,7 @@ public:
 
     /// Whether it still keeps its home, and no other stream has used it.
     [[nodiscard]] bool only_at_home() const noexcept {
-        return first_.keeps_stream() && std::ranges::all_of(others_, [&](const entry& each) {
-                   return each.is(*first_.line);
-               });
+        return others_.empty() && first_.held.get() != first_.line;
     }
 
     /// It waits on the host. Making the streams wait for each other would stall an upload behind
@@ -83,23 +78,23 @@ public:
     readiness poll() noexcept {
         readiness all = readiness::ready;
         for_each([&](entry& each) {
+            if (each.keeps_borrowed()) each.let_go();
             all = std::max(all, each.done.poll(*each.line));
-            if (each.line->borrowed) each.let_go();
         });
         return all;
     }
 
 private:
     struct entry {
-        [[nodiscard]] bool keeps_stream() const noexcept { return held.get() != line; }
-
-        /// Each wrapper of a borrowed stream has a timeline of its own.
-        [[nodiscard]] bool is(const timeline& other) const noexcept {
-            return line->handle() == other.handle() && &line->context() == &other.context();
+        [[nodiscard]] bool keeps_borrowed() const noexcept {
+            return line->borrowed && held.get() != line;
         }
 
         /// Keeps only the timeline, and gives what it held.
-        ref<counted> let_go() noexcept { return std::exchange(held, ref<counted>{line}); }
+        ref<counted> let_go() noexcept {
+            line->unsettle();
+            return std::exchange(held, ref{line});
+        }
 
         timeline* line = nullptr;
         ref<counted> held{};  // the timeline or its owner
@@ -112,18 +107,15 @@ private:
         for (entry& each : others_) visit(each);
     }
 
-    std::vector<entry>::iterator place_of(timeline& line) noexcept {
-        return std::ranges::lower_bound(others_, &line, {}, &entry::line);
-    }
-
     entry& other(timeline& line) {
         if (others_.size() >= prune_at_) {
             latest_.store(nullptr);
             std::erase_if(others_, [](const entry& each) { return each.line->finished(); });
             prune_at_ = 2 * (others_.size() + 4);
         }
-        const auto at = place_of(line);
-        return at != others_.end() && at->line == &line ? *at : *others_.emplace(at);
+        const auto at = std::ranges::lower_bound(others_, &line, {}, &entry::line);
+        return at != others_.end() && at->line == &line ? *at
+                                                        : *others_.insert(at, {&line, ref{&line}});
     }
 
     // One at a time, since dropping a wrapper calls the driver, which is not for under the lock.
@@ -131,7 +123,7 @@ private:
         ref<counted> wrapper;
         const std::scoped_lock lock{mutex_};
         for_each([&](entry& each) {
-            if (!wrapper && each.line->borrowed && each.keeps_stream()) wrapper = each.let_go();
+            if (!wrapper && each.keeps_borrowed()) wrapper = each.let_go();
         });
         return wrapper;
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cudrive/core/intrusive_list.hpp>
+#include <cudrive/core/scope_guard.hpp>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/driver/context_state.hpp>
 #include <cudrive/driver/guards.hpp>
@@ -14,43 +14,55 @@
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
-#include <utility>
 
 namespace cudrive::inline v2::detail {
 
 /// A stream as those see it that wait for its work. They hold this and not the stream, so that a
 /// long-lived buffer does not keep every stream that ever read it. Any thread may use it.
-class timeline final : public stream_clock, public list_hook<timeline> {
+///
+/// While it is settled, its last marker follows all the work that anyone waits for, and its handle
+/// is left alone. So a borrowed stream may then be destroyed.
+class timeline final : public stream_clock {
 public:
     timeline(context_state& home, CUstream stream, bool others_own_it) noexcept
-        : stream_clock{home, stream}, borrowed{others_own_it}, may_be_captured{others_own_it} {}
+        : stream_clock{home, stream},
+          borrowed{others_own_it},
+          may_be_captured{borrowed},
+          settled_{borrowed} {}
 
     /// A marker after its work so far, which harms no capture. Nothing while one is under way.
     [[nodiscard]] std::optional<marker> mark(const call_site& site) {
         const std::scoped_lock lock{mutex_};
-        if (finished() || last_.placed()) return last_.view();
-        const context_guard current = context().enter_for(handle(), site);
-        if (is_capturing(handle(), site)) return std::nullopt;
-        marker fresh = marker::place_event(context(), handle(), site);
-        // Another thread may have begun a capture in between, which the event would be in.
-        if (is_capturing(handle(), site)) return std::nullopt;
-        if (!closed_) return fresh;
-        last_ = std::move(fresh);
-        return last_.view();
+        if (settled_.load() || (closed_ && try_settling(site))) return last_.view();
+        marker fresh;
+        if (closed_ || !try_placing(fresh, site)) return std::nullopt;
+        return fresh;
     }
 
     /// The same, but in a capture that we began on it, a marker after the work before that.
     [[nodiscard]] std::optional<marker> mark_beside_capture(const call_site& site) {
         std::optional<marker> placed = mark(site);
-        const std::scoped_lock lock{mutex_};
-        if (!placed && captures_ > 0 && before_capture_.placed()) return before_capture_.view();
+        if (!placed && in_our_capture()) return before_capture_.view();
         return placed;
     }
+
+    /// Settles a borrowed one, unless work is being queued or captured just now.
+    void settle(const call_site& site) {
+        const std::unique_lock idle{queueing, std::try_to_lock};
+        const std::scoped_lock lock{mutex_};
+        const bool followed = !settled_.load() && !unique();
+        if (!idle || closed_ || !(followed || was_captured.load())) return;
+        if (try_settling(site)) was_captured.store(false);
+    }
+
+    /// Says that a stream which is still there may have more work. The caller has queued that
+    /// already, or shares `queueing`.
+    void unsettle() noexcept { settled_.store(false, std::memory_order_release); }
 
     /// The id of the capture that it is in, if that is sound.
     [[nodiscard]] std::optional<cuuint64_t> capture_id(const call_site& site) {
         const std::scoped_lock lock{mutex_};
-        if (finished() || last_.placed()) return std::nullopt;
+        if (closed_ && settled_.load()) return std::nullopt;
         const context_guard current = context().enter_for(handle(), site);
         const capture_info found = capture_of(handle(), site);
         return found.graph != nullptr ? std::optional{found.id} : std::nullopt;
@@ -67,24 +79,19 @@ public:
     }
 
     /// Whether we are about to capture it, or are doing so.
-    [[nodiscard]] bool in_our_capture() const noexcept { return captures_ > 0; }
+    [[nodiscard]] bool in_our_capture() const noexcept { return captures_.load() > 0; }
 
     /// These two surround a capture of ours.
     void begin_capture(const call_site& site) {
         const std::scoped_lock lock{mutex_};
-        if (before_capture_.placed()) {
-            before_capture_.move_on(handle(), site);
-        } else {
-            before_capture_ = marker::place_event(context(), handle(), site);
-        }
+        before_capture_.move_to(context(), handle(), site);
         may_be_captured.store(true);
         ++captures_;
     }
 
     void end_capture() noexcept { --captures_; }
 
-    /// Says that no more work can come. The next marker is the last, and after it the handle is
-    /// left alone: a borrowed stream may then be destroyed.
+    /// Says that no more work can come, so that the next marker settles it for good.
     void close() noexcept {
         const std::scoped_lock lock{mutex_};
         closed_ = true;
@@ -93,22 +100,43 @@ public:
     /// Says that all its work is done, or that nobody will ask.
     void finish() noexcept {
         const std::scoped_lock lock{mutex_};
+        settled_.store(true);
         finished_.store(true);
     }
 
     [[nodiscard]] bool finished() const noexcept { return finished_.load(); }
 
     const bool borrowed;
-    unsigned long long id = 0;  ///< the driver's, unless it is borrowed
     /// Until its handle is handed out or it joins a capture, there is no need to ask the driver.
     std::atomic<bool> may_be_captured;
     std::atomic<bool> was_captured{false};
+    unsigned long long id = 0;  ///< the driver's, unless it is borrowed
     /// What the `stream` values share. It is valid for whoever has one.
     counted* owner = nullptr;
-    /// Shared by each operation on it that uses something revocable, until its work is queued.
+    /// Shared by an operation that uses something on a borrowed stream, or something revocable on
+    /// any, until its work is queued.
     std::shared_mutex queueing;
 
 private:
+    bool try_placing(marker& at, const call_site& site) {
+        const context_guard current = context().enter_for(handle(), site);
+        if (is_capturing(handle(), site)) return false;
+        at.move_to(context(), handle(), site);
+        // Another thread may have begun a capture in between, which the event would be in.
+        return !is_capturing(handle(), site);
+    }
+
+    // The flag is set first, so that it cannot undo an `unsettle` for later work.
+    bool try_settling(const call_site& site) {
+        bool placed = false;
+        settled_.store(true);
+        const scope_exit undo{[&] {
+            if (!placed) unsettle();
+        }};
+        return placed = try_placing(last_, site);
+    }
+
+    std::atomic<bool> settled_;
     std::atomic<bool> finished_{false};
     std::atomic<int> captures_{0};
     std::mutex mutex_;  // keeps the handle valid during a call

@@ -87,9 +87,11 @@ inline void use_unseen(resource* used, timeline& line, std::source_location wher
     line.context().status().require_intact(site);
     if (used == nullptr) return;
     if (line.per_thread() || !marks().in_driver_callback) {
-        stream_operation{line, site.doing, where}.take(*used, false);
+        stream_operation op{line, site.doing, where};
+        op.take(*used, false);
+        if (op.capturing()) return;  // the graph keeps it, for whichever stream launches that
     }
-    for (; used != nullptr; used = used->dependency()) used->uses().add(line, true);
+    used->uses().add_unseen(line);
 }
 
 /// The transfers of `memory` that `op` could spoil; null if there are none. A capture runs nothing.

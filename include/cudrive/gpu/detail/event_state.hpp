@@ -1,16 +1,15 @@
 #pragma once
 
 #include <cudrive/lifetime/handle_resource.hpp>
-#include <cudrive/lifetime/marker.hpp>
 #include <cudrive/lifetime/stream_clock.hpp>
 #include <cudrive/lifetime/stream_operation.hpp>
 
 #include <cuda.h>
 
+#include <atomic>
 #include <mutex>
 #include <source_location>
 #include <string_view>
-#include <utility>
 
 namespace cudrive::inline v2::detail {
 
@@ -21,7 +20,7 @@ public:
         : handle_resource{home, release_mode::at_once}, status{&home.status()}, timing_{timing} {}
 
     event_state(const driver_status& driver, CUevent borrowed) noexcept
-        : handle_resource{borrowed}, status{&driver} {}
+        : handle_resource{borrowed}, status{&driver}, handed_out{true} {}
 
     [[nodiscard]] call_site site(std::string_view doing,
                                  std::source_location where) const noexcept {
@@ -32,71 +31,48 @@ public:
         return {*status, site(doing, where), nullptr};
     }
 
-    /// Where it was last recorded, as far as we know.
+    /// What the host knows to be done once it has seen this done.
     [[nodiscard]] stream_clock::point point() {
-        const std::scoped_lock lock{mutex_};
-        return elsewhere_ ? stream_clock::point{} : point_;
-    }
-
-    /// Says that a graph or another process records it, at places that we do not know.
-    void recorded_elsewhere() {
-        const std::scoped_lock lock{mutex_};
-        elsewhere_ = true;
+        return handed_out.load() ? stream_clock::point{} : recorded_at();
     }
 
     void record(stream_operation& op) {
-        if (op.capturing() && timing_) return record_as_node(op);
+        // A plain recording under capture only joins streams. It takes a node to take the time.
+        if (op.capturing() && timing_) {
+            op.take(*this, true);
+            recorded_elsewhere.store(true);
+            op.call(cu::EventRecordWithFlags, handle, op.stream(), CU_EVENT_RECORD_EXTERNAL);
+        }
         const stream_clock::point now = op.capturing() ? stream_clock::point{} : op.line().now();
         op.call(cu::EventRecord, handle, op.stream());
         const std::scoped_lock lock{mutex_};
         point_ = now;
-        captured_on_ = {};
     }
 
-    /// Makes later work in the stream wait for it.
+    /// Makes later work in the stream wait for it, which may have the stream join a capture.
     void hold_up(stream_operation& op) {
-        const stream_clock::point awaited = op.capturing() ? stream_clock::point{} : point();
-        op.call(cu::StreamWaitEvent, op.stream(), handle_to_await(op), 0);
-        timeline& line = op.line();
-        line.follow(awaited);
+        const stream_clock::point awaited = op.capturing() ? stream_clock::point{} : recorded_at();
+        op.call(cu::StreamWaitEvent, op.stream(), handle, 0);
         if (!op.capturing() && is_capturing(op.stream(), op)) {
-            line.may_be_captured.store(true);
-            line.was_captured.store(true);
+            op.line().may_be_captured.store(true);
+            op.line().was_captured.store(true);
         }
+        op.line().follow(awaited);
     }
 
     const driver_status* status;
+    std::atomic<bool> handed_out{false};          ///< so other code may record it too
+    std::atomic<bool> recorded_elsewhere{false};  ///< by a graph or another process
 
 private:
-    // A plain recording under capture only joins streams, and a node only takes the time. So a
-    // timing event becomes a node, and has a second event for the joining.
-    void record_as_node(stream_operation& op) {
-        op.take(*this, true);
-        recorded_elsewhere();
-        op.call(cu::EventRecordWithFlags, handle, op.stream(), CU_EVENT_RECORD_EXTERNAL);
-        marker joint = marker::place_event(op.context(), op.stream(), op);
+    stream_clock::point recorded_at() {
         const std::scoped_lock lock{mutex_};
-        joint_ = std::move(joint);
-        captured_on_ = weak_ref{&op.line()};
-        capture_ = op.capture().capture();
-    }
-
-    CUevent handle_to_await(const call_site& site) {
-        std::unique_lock lock{mutex_};
-        const ref<timeline> line = captured_on_.lock();
-        const cuuint64_t capture = capture_;
-        CUevent joint = joint_.event();
-        lock.unlock();
-        return line && line->capture_id(site) == capture ? joint : handle;
+        return recorded_elsewhere.load() ? stream_clock::point{} : point_;
     }
 
     bool timing_ = false;
-    std::mutex mutex_;  // for the rest
+    std::mutex mutex_;
     stream_clock::point point_;
-    bool elsewhere_ = false;
-    marker joint_;
-    weak_ref<timeline> captured_on_;
-    cuuint64_t capture_ = 0;
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -22,7 +22,6 @@ public:
           line{make_ref<timeline>(home, handle, borrowed)},
           table_{&stream_table::of(home)} {
         line->owner = this;
-        table_->add(*line);
     }
 
     ~stream_state() override {
@@ -35,11 +34,21 @@ public:
         CUstream handle = nullptr;
         op.call(cu::StreamCreateWithPriority, &handle, CU_STREAM_NON_BLOCKING, priority);
         ref<stream_state> made;
-        {
-            const scope_fail undo{[&] { cu::StreamDestroy(handle); }};
-            made = make_ref<stream_state>(home, handle, false);
-        }
+        const scope_fail undo{[&] {
+            if (!made) cu::StreamDestroy(handle);
+        }};
+        made = make_ref<stream_state>(home, handle, false);
         op.call(cu::StreamGetId, handle, &made->line->id);
+        made->table_->add(*made->line);
+        return made;
+    }
+
+    static ref<stream_state> borrow(context_state& home, CUstream handle) {
+        if (ref<counted> known = stream_table::of(home).find(handle, home)) {
+            return ref<stream_state>::adopt(static_cast<stream_state*>(known.release()));
+        }
+        auto made = make_ref<stream_state>(home, handle, true);
+        made->table_->add(*made->line);
         return made;
     }
 
@@ -61,17 +70,6 @@ private:
 
     stream_table* table_;
     fence last_work_;
-};
-
-/// Any stream. It names the timeline directly, since that is all that an operation needs.
-struct stream_ref {
-    explicit stream_ref(const ref<stream_state>& state) noexcept : stream_ref{*state->line} {}
-
-    /// For one that the caller has a share of.
-    explicit stream_ref(timeline& of) noexcept : line{&of}, owner{ref{of.owner}} {}
-
-    timeline* line;
-    shared_ref<counted> owner;
 };
 
 }  // namespace cudrive::inline v2::detail

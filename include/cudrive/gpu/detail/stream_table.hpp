@@ -1,22 +1,26 @@
 #pragma once
 
-#include <cudrive/core/intrusive_list.hpp>
+#include <cudrive/core/error.hpp>
 #include <cudrive/core/publish.hpp>
 #include <cudrive/core/scope_guard.hpp>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/driver/context_state.hpp>
 #include <cudrive/driver/extension.hpp>
+#include <cudrive/driver/guards.hpp>
+#include <cudrive/lifetime/counted.hpp>
 #include <cudrive/lifetime/timeline.hpp>
+
+#include <cuda.h>
 
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
+#include <source_location>
 #include <system_error>
 
 namespace cudrive::inline v2::detail {
 
-/// One device's streams. Synchronising a context would break a capture on any of them, so this
-/// keeps the two apart.
+/// One device's streams, for what concerns them all.
 class stream_table final : public extension {
 public:
     explicit stream_table(const device_state& /*home*/) noexcept {}
@@ -27,31 +31,55 @@ public:
 
     void add(timeline& line) {
         const std::scoped_lock lock{mutex_};
-        lines_.push_back(line);
+        lines_.emplace(line.handle(), entry{&line, weak_ref{line.owner}});
     }
 
     void remove(timeline& line) noexcept {
         const std::scoped_lock lock{mutex_};
-        line.unlink();
+        auto [at, end] = lines_.equal_range(line.handle());
+        while (at != end && at->second.line != &line) ++at;
+        if (at != end) lines_.erase(at);
     }
 
-    /// For a stream that is `in_our_capture()`: waits for those that were too early to see that.
-    void wait_for_synchronising() {
-        std::unique_lock lock{mutex_};
-        idle_.wait(lock, [this] { return synchronising_ == 0; });
+    /// The owner of a timeline with this handle, so that a stream's wrappers know what each other
+    /// have waited for. Empty if there is none.
+    ref<counted> find(CUstream handle, const context_state& home) {
+        const std::scoped_lock lock{mutex_};
+        for (auto [at, end] = lines_.equal_range(handle); at != end; ++at) {
+            const auto& [line, owner] = at->second;
+            if (&line->context() != &home || line->per_thread()) continue;
+            if (ref<counted> found = owner.lock()) return found;
+        }
+        return {};
     }
 
+    /// After this, the owners of the borrowed ones may destroy them, whatever wrappers are left.
+    void drain(std::source_location where) override {
+        const std::scoped_lock lock{mutex_};
+        for (const auto& [handle, each] : lines_) {
+            if (!each.line->borrowed || is_default_stream(handle)) continue;
+            try {
+                each.line->settle(
+                    {"marking a borrowed stream", each.line->context().ordinal(), where});
+            } catch (const error& failure) {
+                if (!failure.context_lost()) throw;
+            }
+        }
+    }
+
+    /// Synchronising a context would break a capture on any of its streams, so this refuses.
     void synchronize(context_state& whole, const call_site& site) {
         std::unique_lock lock{mutex_};
-        lines_.for_each([&](timeline& line) {
-            if (line.context().root() != whole.root()) return;
-            // The owner of a borrowed stream that we have had no work for may have destroyed it.
+        for (const auto& [handle, each] : lines_) {
+            timeline& line = *each.line;
+            // A borrowed stream may be gone, unless we have seen it captured since the last drain.
             const bool ask = line.borrowed ? line.was_captured.load() : line.may_be_captured.load();
-            if (line.in_our_capture() || (ask && line.capture_id(site))) {
+            if (line.context().root() == whole.root() &&
+                (line.in_our_capture() || (ask && line.capture_id(site)))) {
                 site.refuse(std::errc::operation_not_supported,
                             "one of its streams is being captured into a graph");
             }
-        });
+        }
         ++synchronising_;
         lock.unlock();
         const scope_exit leave{[&] {
@@ -63,12 +91,21 @@ public:
         raise_to(whole.synchronised_at, tick);
     }
 
-    void retire() noexcept override {}
+    /// For a stream that is `in_our_capture()`: waits for those that were too early to see that.
+    void wait_for_synchronising() {
+        std::unique_lock lock{mutex_};
+        idle_.wait(lock, [this] { return synchronising_ == 0; });
+    }
 
 private:
+    struct entry {
+        timeline* line;
+        weak_ref<counted> owner;
+    };
+
     std::mutex mutex_;
     std::condition_variable idle_;
-    intrusive_list<timeline> lines_;
+    std::multimap<CUstream, entry> lines_;
     int synchronising_ = 0;
 };
 

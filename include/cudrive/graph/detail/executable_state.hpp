@@ -47,6 +47,7 @@ public:
 
     void launch(stream_operation& op) {
         if (op.line().per_thread()) launched_unseen.store(true);
+        if (op.line().borrowed) op.begin_work();
         if (prepared_for_ != weak_ref{&op.line()}) {
             bool lasting = !op.line().per_thread();
             for_each_kept([&](resource& each) {
@@ -93,7 +94,7 @@ public:
 private:
     template <class Visit>
     void for_each_kept(Visit visit) const {
-        for (const ref<resource>& each : kept_.held()) visit(*each);
+        for (const kept_resource& each : kept_) visit(*each.held);
         for (const auto& [node, entry] : nodes_) {
             for (const ref<resource>& each : entry.kept) visit(*each);
         }
@@ -101,12 +102,11 @@ private:
 
     // Most graphs are never changed node by node, and are spared this.
     void sort_by_node() {
-        if (kept_.size() == 0) return;
+        if (kept_.empty()) return;
         std::unordered_map<CUgraphNode, changed_node> sorted;
-        kept_.for_each_use(
-            [&](CUgraphNode node, resource& used) { sorted[node].kept.emplace_back(&used); });
+        for (const auto& [held, node] : kept_) sorted[node].kept.push_back(held);
         nodes_ = std::move(sorted);
-        kept_ = {};
+        kept_.clear();
     }
 
     // An upload follows all earlier launches, so its stream can stand in for those we did not see.

@@ -27,6 +27,7 @@
 #include <string_view>
 #include <system_error>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 namespace cudrive::inline v2::detail {
@@ -82,7 +83,7 @@ public:
 
     graph_node child(const graph_ref& copied) {
         require_outermost(copied, *this);
-        for (const ref<resource>& each : copied.root->contents->kept.held()) take(*each);
+        for (const kept_resource& each : copied.root->contents->kept) take(*each.held);
         return add(cu::GraphAddChildGraphNode, copied.handle);
     }
 
@@ -146,11 +147,11 @@ private:
         if (root.borrowed && !taken.empty())
             root.contents->share_with(root.handle, context(), *this);
         kept_resources& kept = root.contents->kept;
-        kept.make_room(taken.size());
+        const std::size_t needed = kept.size() + taken.size();
+        if (needed > kept.capacity()) kept.reserve(2 * needed);
         CUgraphNode made = nullptr;
         make(made);
-        for (const ref<resource>& each : taken) kept.keep(*each);
-        kept.assign(kept.size() - taken.size(), made);
+        for (ref<resource>& each : taken) kept.push_back({std::move(each), made});
         return access::make<graph_node>(node_ref{*in_, made});
     }
 

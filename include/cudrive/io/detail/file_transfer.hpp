@@ -7,6 +7,7 @@
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/os/path.hpp>
 #include <cudrive/driver/operation.hpp>
+#include <cudrive/gpu/stream.hpp>
 #include <cudrive/io/cufile_category.hpp>
 #include <cudrive/io/detail/cufile_calls.hpp>
 #include <cudrive/io/detail/file_state.hpp>
@@ -19,6 +20,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -73,7 +75,7 @@ public:
         };
         const auto work = [this](piece_dealer& dealer, const std::stop_token& stop) {
             const operation op = plan_.begin();
-            const auto lane = plan_.revocable() ? std::optional{stream{plan_.home}} : std::nullopt;
+            const auto lane = plan_.revocable() ? std::make_unique<stream>(plan_.home) : nullptr;
             while (const std::optional<piece> next = dealer.deal(stop)) {
                 const auto move = [&](const call_site& /*site*/) {
                     move_all(*next, [this](piece rest) {

@@ -27,11 +27,7 @@ public:
     /// Marks the frees so far in `stream`. A `previous` mark of that stream lends its event.
     static marker mark(context_state& context, CUstream stream, const call_site& site,
                        marker previous = {}) {
-        if (previous.placed()) {
-            previous.move_on(stream, site);
-        } else {
-            previous = marker::place_event(context, stream, site);
-        }
+        previous.move_to(context, stream, site);
         // Another thread may have begun a capture just now, which the event would be in.
         return is_capturing(stream, site) ? marker{} : std::move(previous);
     }

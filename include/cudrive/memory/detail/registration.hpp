@@ -58,7 +58,8 @@ public:
     void end(bool despite_captures, std::source_location where = std::source_location::current()) {
         const operation op{*context_, "unregistering host memory", where};
         revoke();
-        if (!wait_for_uses(op, despite_captures) && !despite_captures) {
+        // Unregistering itself waits for all the work in its context, that before a capture too.
+        if (!wait_for_uses(op) && !despite_captures) {
             op.refuse(std::errc::device_or_resource_busy,
                       "a stream that used it is being captured");
         }
@@ -78,10 +79,6 @@ private:
         std::shared_ptr<void> owner;
         owner_share* next = nullptr;
     };
-
-    readiness poll() noexcept override {
-        return share_ != nullptr ? resource::poll() : readiness::ready;
-    }
 
     void release() override {
         if (share_ != nullptr) unregister(operation{*context_, "unregistering host memory"});

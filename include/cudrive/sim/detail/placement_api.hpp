@@ -29,6 +29,7 @@ inline void export_registration(export_table& table) {
     });
     table.add("cuMemHostUnregister", [](call& c, void* pointer) {
         c.disturb_captures();
+        c.wait_for(*c.m.memory.get(address_of(pointer), block::kind::registered)->home);
         c.m.memory.remove(*c.m.memory.get(address_of(pointer), block::kind::registered));
     });
 }
