@@ -100,17 +100,17 @@ DRIVER_TEST("events time the work between them") {
     CHECK(mentions(error_from([&] { (void)elapsed(start, r.stream.record()); }), ".timing"));
 }
 
-DRIVER_TEST("borrowing neither owns nor allocates") {
+DRIVER_TEST("borrowing owns nothing, and allocates only the first time") {
     const test::rig r;
     const event point = r.stream.record();
-    const std::size_t before = test::allocations();
-    {
+    for (const bool first : {true, false}) {
+        const std::size_t before = test::allocations();
         const stream same = stream::borrow(r.stream.native());
         const stream legacy = stream::borrow(r.gpu, nullptr);
         const event same_point = event::borrow(point.native());
         const context same_context = context::borrow(r.stream.context().native());
         const std::size_t after = test::allocations();
-        CHECK(after == before);
+        CHECK((first || after == before));
         CHECK(same == r.stream);
         CHECK(same.device() == r.gpu);
         CHECK(legacy.native() == CU_STREAM_LEGACY);

@@ -17,6 +17,7 @@
 #include <mutex>
 #include <source_location>
 #include <system_error>
+#include <utility>
 
 namespace cudrive::inline v2::detail {
 
@@ -31,14 +32,18 @@ public:
 
     void add(timeline& line) {
         const std::scoped_lock lock{mutex_};
-        lines_.emplace(line.handle(), entry{&line, weak_ref{line.owner}});
+        const entry added{&line, weak_ref{line.owner}};
+        if (!spare_) return void(lines_.emplace(line.handle(), added));
+        spare_.key() = line.handle();
+        spare_.mapped() = added;
+        lines_.insert(std::move(spare_));
     }
 
     void remove(timeline& line) noexcept {
         const std::scoped_lock lock{mutex_};
         auto [at, end] = lines_.equal_range(line.handle());
         while (at != end && at->second.line != &line) ++at;
-        if (at != end) lines_.erase(at);
+        if (at != end) spare_ = lines_.extract(at);
     }
 
     /// The owner of a timeline with this handle, so that a stream's wrappers know what each other
@@ -106,6 +111,7 @@ private:
     std::mutex mutex_;
     std::condition_variable idle_;
     std::multimap<CUstream, entry> lines_;
+    decltype(lines_)::node_type spare_;  // some programs borrow a stream anew for each call
     int synchronising_ = 0;
 };
 
