@@ -9,7 +9,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <barrier>
 #include <cstdint>
+#include <optional>
 #include <thread>
 
 namespace {
@@ -148,6 +150,37 @@ DRIVER_TEST("capture: a buffer that a stream of another context used keeps its f
     CHECK(test::kinds_in(captured) ==
           std::vector{node_kind::kernel, node_kind::allocate, node_kind::free});
     CHECK(captured.edges().size() >= 2);
+}
+
+DRIVER_TEST("graph: one thread drops its copies while another copies it again, or drops it") {
+    const test::graph_rig r;
+    const int rounds = test::simulated() ? 200 : 10'000;
+    std::optional<executable_graph> replay;
+    std::optional<graph> parent;
+    std::barrier together{2};
+    std::jthread dropper{[&] {
+        for (int i = 0; i < rounds; ++i) {
+            together.arrive_and_wait();
+            replay.reset();
+            parent.reset();
+            together.arrive_and_wait();
+        }
+    }};
+    std::atomic<int> runs{0};
+    for (int i = 0; i < rounds; ++i) {
+        std::optional source = capture(r.stream, [&] {
+            launch(r.stream, r.run.nothing, {});
+            host_call(r.stream, [&] { ++runs; });
+        });
+        launch(r.stream, replay.emplace(*source));
+        parent.emplace(r.gpu).add_child({}, *source);
+        together.arrive_and_wait();
+        if (i % 2 == 0) (void)executable_graph{*source};
+        source.reset();
+        together.arrive_and_wait();
+        r.stream.synchronize();
+    }
+    CHECK(runs == rounds);
 }
 
 }  // namespace graph_faults_test

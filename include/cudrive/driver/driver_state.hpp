@@ -12,6 +12,7 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <atomic>
 #include <list>
 #include <map>
@@ -116,6 +117,7 @@ public:
     }
 
     extension_slot captures;
+    std::array<std::mutex, 31> graph_locks;  ///< see `copy_locks`
 
 private:
     /// The driver reuses handles, and does not promise a green context an id of its own.

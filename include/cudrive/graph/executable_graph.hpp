@@ -10,6 +10,7 @@
 
 #include <cuda.h>
 
+#include <mutex>
 #include <source_location>
 #include <string_view>
 #include <system_error>
@@ -52,16 +53,16 @@ public:
         const detail::graph_ref& from = detail::access::state(source);
         const detail::graph_operation op{from, "instantiating a graph", where};
         detail::require_outermost(from, op);
-        // A buffer that outlives its capture would otherwise allow only
-        // one launch.
+        // A buffer that outlives its capture would otherwise allow only one launch.
         unsigned long long flags = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
         if (options.node_priorities) flags |= CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+        const std::scoped_lock lock{from.root->locks};
         state_->create(op, detail::cu::GraphInstantiateWithFlags, detail::cu::GraphExecDestroy,
                        from.handle, flags);
     }
 
-    /// The driver's handle. What it keeps outlasts raw launches too, at
-    /// the cost of an upload before each later change.
+    /// The driver's handle. What it keeps outlasts raw launches too, at the cost of an upload
+    /// before each later change.
     [[nodiscard]] CUgraphExec native() const noexcept {
         state_->launched_unseen.store(true);
         return state_->handle;
@@ -77,9 +78,8 @@ public:
         op.call(detail::cu::GraphUpload, state_->handle, op.stream());
     }
 
-    /// Takes the parameters of `next`, which must have the same shape, as
-    /// a new capture of the same code has, and lets go of what it used
-    /// until now. If not, it throws and stays as it was.
+    /// Takes the parameters of `next`, which must have the same shape, as a new capture of the same
+    /// code has, and lets go of what it used until now. If not, it throws and stays as it was.
     void update(const graph& next,
                 std::source_location where = std::source_location::current()) const {
         const detail::graph_operation op{*state_->context, "updating a graph", where};

@@ -2,6 +2,7 @@
 
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
+#include <cudrive/graph/detail/copy_locks.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/graph/node.hpp>
 #include <cudrive/kernel/launch_config.hpp>
@@ -12,6 +13,7 @@
 #include <cuda.h>
 
 #include <atomic>
+#include <mutex>
 #include <optional>
 #include <system_error>
 #include <unordered_map>
@@ -33,6 +35,7 @@ public:
     explicit executable_state(const graph_state& from)
         : handle_resource{*from.context, release_mode::at_once},
           source_handle_{from.handle},
+          source_locks_{from.locks},
           source_{from.borrowed ? nullptr : &from},
           kept_{from.contents->kept} {}
 
@@ -64,7 +67,10 @@ public:
     void update(const graph_state& next, const call_site& site, Apply apply) {
         kept_resources kept = next.contents->kept;
         before_change(site);
-        apply();
+        {
+            const std::scoped_lock lock{next.locks};
+            apply();
+        }
         std::swap(kept_, kept);
         nodes_.clear();
         updated = true;
@@ -125,10 +131,12 @@ private:
                 before_change(operation::inside(*context, "following a graph's launches"));
             });
         }
+        const std::scoped_lock lock{source_locks_};
         handle_resource::release();
     }
 
     CUgraph source_handle_;
+    copy_locks source_locks_;
     weak_ref<graph_state> source_;  // not kept, or it would keep what an update replaces
     kept_resources kept_;
     std::unordered_map<CUgraphNode, changed_node> nodes_;

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cudrive/driver/operation.hpp>
+#include <cudrive/graph/detail/copy_locks.hpp>
 #include <cudrive/lifetime/graph_contents.hpp>
 #include <cudrive/lifetime/handle_resource.hpp>
 
 #include <cuda.h>
 
+#include <mutex>
 #include <source_location>
 #include <string>
 #include <string_view>
@@ -18,11 +20,19 @@ namespace cudrive::inline v2::detail {
 /// An outermost graph, which owns those inside it.
 struct graph_state final : handle_resource<CUgraph> {
     explicit graph_state(context_state& home, CUgraph others_own = nullptr)
-        : handle_resource{home, release_mode::at_once}, borrowed{others_own != nullptr} {
+        : handle_resource{home, release_mode::at_once},
+          borrowed{others_own != nullptr},
+          locks{home, borrowed ? static_cast<const void*>(others_own) : this} {
         handle = others_own;
     }
 
+    void release() override {
+        const std::scoped_lock lock{locks};
+        handle_resource::release();
+    }
+
     const bool borrowed;
+    copy_locks locks;  ///< its own, and those of the graphs that it has embedded
     const ref<graph_contents> contents = make_ref<graph_contents>();
     std::unordered_map<CUgraphNode, std::string> labels;
     /// The driver gives a conditional node's bodies only when it is made.

@@ -24,6 +24,7 @@
 
 #include <cstddef>
 #include <cstring>
+#include <mutex>
 #include <string_view>
 #include <system_error>
 #include <unordered_set>
@@ -84,7 +85,12 @@ public:
     graph_node child(const graph_ref& copied) {
         require_outermost(copied, *this);
         for (const kept_resource& each : copied.root->contents->kept) take(*each.held);
-        return add(cu::GraphAddChildGraphNode, copied.handle);
+        in_->root->locks.add(copied.root->locks);
+        return add_by([&](CUgraphNode& made) {
+            const std::scoped_lock lock{in_->root->locks};
+            call(cu::GraphAddChildGraphNode, &made, in_->handle, after_.data(), after_.size(),
+                 copied.handle);
+        });
     }
 
     template <class T>
