@@ -112,6 +112,36 @@ DRIVER_TEST("capture: it survives a thread that keeps synchronising the context"
     }
 }
 
+DRIVER_TEST("capture: it survives a thread that keeps dropping what its streams have used") {
+    const test::graph_rig r;
+    const stream home{r.gpu};
+    const int rounds = test::simulated() ? 20 : 400;
+    for (int i = 0; i < rounds; ++i) {
+        std::vector<device_buffer<int>> used;
+        for (int j = 0; j < 50; ++j) {
+            used.emplace_back(home, 1).used_on(r.stream);
+            used.back().used_on(r.other);
+            used.emplace_back(r.stream, 1);
+            used.emplace_back(r.other, 1);
+        }
+        std::atomic<bool> dropped{false};
+        const std::jthread dropper{[&] {
+            used.clear();
+            dropped = true;
+        }};
+        while (!dropped) {
+            const graph captured = capture(r.stream, [&] {
+                r.other.wait(r.stream);
+                launch(r.other, r.run.nothing, {});
+                r.stream.wait(r.other);
+            });
+            REQUIRE(captured.nodes().size() == 1);
+        }
+    }
+    r.gpu.drain();
+    CHECK(test::take_reported().empty());
+}
+
 DRIVER_TEST("capture: timing events time the latest launch, and still join streams") {
     test::graph_rig r;
     const event from{r.gpu, {.timing = true}};

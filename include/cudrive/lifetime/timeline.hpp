@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cudrive/core/scope_guard.hpp>
+#include <cudrive/core/spin_lock.hpp>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/driver/context_state.hpp>
 #include <cudrive/driver/guards.hpp>
@@ -68,14 +69,16 @@ public:
         return found.graph != nullptr ? std::optional{found.id} : std::nullopt;
     }
 
-    /// True also if the driver will not say.
-    [[nodiscard]] bool may_be_capturing() const noexcept try {
-        if (!may_be_captured.load()) return false;
+    /// Keeps our captures from beginning on it. The lock is empty if any may be under way.
+    [[nodiscard]] std::unique_lock<spin_lock> outside_capture() noexcept try {
+        std::unique_lock lock{mutex_};
+        if (!may_be_captured.load()) return lock;
         const call_site site{};
         const context_guard current = context().enter_for(handle(), site);
-        return is_capturing(handle(), site);
+        if (in_our_capture() || is_capturing(handle(), site)) return {};
+        return lock;
     } catch (...) {
-        return true;
+        return {};
     }
 
     /// Whether we are about to capture it, or are doing so.
@@ -90,6 +93,15 @@ public:
     }
 
     void end_capture() noexcept { --captures_; }
+
+    /// Makes its later work wait for `event`, which may have it join that event's capture.
+    void wait_for(CUevent event, const call_site& site) {
+        const std::scoped_lock lock{mutex_};
+        site.call(cu::StreamWaitEvent, handle(), event, 0);
+        if (!is_capturing(handle(), site)) return;
+        may_be_captured.store(true);
+        was_captured.store(true);
+    }
 
     /// Says that no more work can come, so that the next marker settles it for good.
     void close() noexcept {
@@ -118,11 +130,13 @@ public:
     std::shared_mutex queueing;
 
 private:
+    // The driver may crash if an event is recorded just as the stream enters a capture.
     bool try_placing(marker& at, const call_site& site) {
+        if (in_our_capture()) return false;
         const context_guard current = context().enter_for(handle(), site);
         if (is_capturing(handle(), site)) return false;
         at.move_to(context(), handle(), site);
-        // Another thread may have begun a capture in between, which the event would be in.
+        // Other code may have begun a capture in between, which the event would be in.
         return !is_capturing(handle(), site);
     }
 
@@ -139,7 +153,7 @@ private:
     std::atomic<bool> settled_;
     std::atomic<bool> finished_{false};
     std::atomic<int> captures_{0};
-    std::mutex mutex_;  // keeps the handle valid during a call
+    spin_lock mutex_;  // keeps the handle valid, and out of our captures, during a call
     bool closed_ = false;
     marker last_;
     marker before_capture_;

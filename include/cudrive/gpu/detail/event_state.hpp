@@ -52,11 +52,7 @@ public:
     /// Makes later work in the stream wait for it, which may have the stream join a capture.
     void hold_up(stream_operation& op) {
         const stream_clock::point awaited = op.capturing() ? stream_clock::point{} : recorded_at();
-        op.call(cu::StreamWaitEvent, op.stream(), handle, 0);
-        if (!op.capturing() && is_capturing(op.stream(), op)) {
-            op.line().may_be_captured.store(true);
-            op.line().was_captured.store(true);
-        }
+        op.line().wait_for(handle, op);
         op.line().follow(awaited);
     }
 

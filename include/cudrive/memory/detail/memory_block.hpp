@@ -11,6 +11,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <source_location>
 #include <utility>
 
@@ -85,11 +86,11 @@ public:
 private:
     // The usual case takes no event and no wait: memory that only its home has used.
     [[gnu::flatten]] void dispose() noexcept override {
-        if (!callable() || pool_.shareable() || !uses().only_at_home() ||
-            home().may_be_capturing()) {
-            return dispose_later();
-        }
+        if (!callable() || pool_.shareable() || !uses().only_at_home()) return dispose_later();
+        std::unique_lock uncaptured = home().outside_capture();
+        if (!uncaptured) return dispose_later();
         reporting_errors([&] {
+            const std::unique_lock until_freed = std::move(uncaptured);
             const relaxed_capture relaxed;
             free_in(home().handle());
         });

@@ -28,7 +28,7 @@ public:
     static marker mark(context_state& context, CUstream stream, const call_site& site,
                        marker previous = {}) {
         previous.move_to(context, stream, site);
-        // Another thread may have begun a capture just now, which the event would be in.
+        // Other code may have begun a capture just now, which the event would be in.
         return is_capturing(stream, site) ? marker{} : std::move(previous);
     }
 
