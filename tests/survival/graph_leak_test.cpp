@@ -37,8 +37,8 @@ double loss(const char* name, const test::rig& r, const std::function<void()>& s
         for (int i = 0; i < steps; ++i) {
             step();
             r.stream.synchronize();
+            if (i % 20 == 19) r.gpu.drain();  // or a longer queue than ever would count as a loss
         }
-        test::wait_for_user_objects();
         round = test::malloc_bytes() - before;
     }
     std::ranges::sort(growth);
