@@ -77,7 +77,7 @@ def closure(graph: Graph) -> Graph:
 
 
 def layer(header: str) -> str:
-    """A header's folder; empty for a front header, which may include any and is included by none."""
+    """A header's folder; empty for a front header, which may include any and none includes."""
     return header.partition("/")[0] if "/" in header else ""
 
 
