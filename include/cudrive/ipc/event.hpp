@@ -14,9 +14,7 @@
 #include <bit>
 #include <source_location>
 
-namespace cudrive::inline v2 {
-
-namespace ipc {
+namespace cudrive::inline v2::ipc {
 
 /// Names an event to other processes on this machine. Send it as its bytes; it owns nothing.
 class event_handle {
@@ -65,5 +63,4 @@ class event_handle {
     return detail::access::make<event>(made);
 }
 
-}  // namespace ipc
-}  // namespace cudrive::inline v2
+}  // namespace cudrive::inline v2::ipc

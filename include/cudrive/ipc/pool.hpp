@@ -20,9 +20,7 @@
 #include <system_error>
 #include <utility>
 
-namespace cudrive::inline v2 {
-
-namespace ipc {
+namespace cudrive::inline v2::ipc {
 
 /// Owns a file descriptor that stands for a pool. Another process can inherit it, or receive it
 /// over a Unix socket; its number alone means nothing there.
@@ -108,5 +106,4 @@ private:
     detail::shared_ref<detail::pool_import> state_;
 };
 
-}  // namespace ipc
-}  // namespace cudrive::inline v2
+}  // namespace cudrive::inline v2::ipc

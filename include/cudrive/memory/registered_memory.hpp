@@ -42,6 +42,7 @@ public:
                       std::source_location where = std::source_location::current())
         : range_{std::make_shared<Range>(std::move(range))} {
         if (std::size(*range_) == 0) return;
+        // NOLINTNEXTLINE(bugprone-use-after-move): it is assigned to
         const detail::scope_fail undo{[&] { range = std::move(*range_); }};
         registration_ = detail::owning_ref{detail::make_ref<detail::registration>(
             *detail::access::state(home), std::as_bytes(std::span{data(), size()}),

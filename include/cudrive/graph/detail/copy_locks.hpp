@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cudrive/driver/context_state.hpp>
+#include <cudrive/driver/driver_state.hpp>
 
 #include <bit>
 #include <cstddef>

@@ -110,7 +110,7 @@ private:
     void sort_by_node() {
         if (kept_.empty()) return;
         std::unordered_map<CUgraphNode, changed_node> sorted;
-        for (const auto& [held, node] : kept_) sorted[node].kept.push_back(held);
+        for (const kept_resource& each : kept_) sorted[each.node].kept.push_back(each.held);
         nodes_ = std::move(sorted);
         kept_.clear();
     }
