@@ -10,6 +10,7 @@
 
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/driver/context_state.hpp>
+#include <cudrive/driver/driver_state.hpp>
 #include <cudrive/driver/guards.hpp>
 #include <cudrive/lifetime/marker.hpp>
 #include <cudrive/lifetime/resource.hpp>
