@@ -61,7 +61,7 @@ private:
     }
 
     static record_store& shared() noexcept {
-        static constinit immortal<record_store> store;
+        static immortal<record_store> store;
         return *store;
     }
 
