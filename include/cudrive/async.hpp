@@ -8,6 +8,7 @@
 #include <cudrive/async/feed.hpp>
 #include <cudrive/async/offload.hpp>
 #include <cudrive/async/resume_on.hpp>
+#include <cudrive/async/room.hpp>
 #include <cudrive/async/run_loop.hpp>
 #include <cudrive/async/scope.hpp>
 #include <cudrive/async/sleep.hpp>

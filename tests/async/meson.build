@@ -1,2 +1,2 @@
-test_sources += files('channel_test.cpp', 'race_test.cpp', 'task_test.cpp', 'wait_test.cpp',
-                      'when_any_test.cpp')
+test_sources += files('backoff_test.cpp', 'channel_test.cpp', 'load_test.cpp', 'race_test.cpp',
+                      'task_test.cpp', 'wait_test.cpp', 'when_any_test.cpp')

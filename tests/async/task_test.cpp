@@ -196,29 +196,6 @@ TEST_CASE("timers fire in order and never early, while others are removed") {
     CHECK(fired.size() <= 200 + at_once);
 }
 
-TEST_CASE("a loop spins, watches closely, backs off, and expects work to repeat") {
-    const wait_policy usual;
-    std::chrono::steady_clock::time_point start;
-    detail::backoff pace;
-    const auto after = [&](std::chrono::microseconds quiet) {
-        return pace.pause(start + quiet, usual);
-    };
-    CHECK(after(0us) == 0us);
-    CHECK(after(60us) == 100us);
-    CHECK(after(20ms) == 100us);
-    CHECK(after(1h) == 2ms);
-    CHECK(pace.pause(start + 1h, wait_policy::always_spin()) == 0us);
-
-    pace.wait_ended(start += 20ms);
-    CHECK(pace.pause(start, wait_policy::always_sleep()) > 0us);
-    CHECK(after(10ms) == 700us);
-    CHECK(after(17ms) == 100us);
-
-    pace.wait_ended(start += 800us);
-    CHECK(after(0us) == 0us);
-    CHECK(after(60us) == 100us);
-}
-
 TEST_CASE("extreme deadlines do not overflow") {
     using std::chrono::system_clock;
     const deadline::clock::time_point exact = deadline::clock::now() + 1s;

@@ -52,25 +52,7 @@ DRIVER_TEST("results are there when a wait ends, on every kind of stream") {
         run_loop loop{policy};
         CHECK(sync_wait(loop, when_all(std::move(jobs))) == std::vector<int>(10, 50));
     }
-    CHECK(detail::timeline_of(r.stream).context().uses_words());
     CHECK(test::current_context() == nullptr);
-}
-
-DRIVER_TEST("waits work without stream memory operations") {
-    if (test::not_for_memcheck("it traps on purpose")) return;
-    if (test::isolated()) return;
-    if (test::simulated()) test::reset_sim({.stream_memory_operations = false});
-    const test::rig r;
-    if (!test::simulated()) detail::timeline_of(r.stream).context().stop_using_words();
-    CHECK(sync_wait(count_up(r.stream, r.run, 200)) == 200);
-    CHECK(!detail::timeline_of(r.stream).context().uses_words());
-    {
-        const test::gate gate{r.stream, r.run};
-        CHECK(sync_wait(wait(r.stream, 2ms)) == wait_status::timed_out);
-    }
-    launch(r.stream, r.run.dawdle, {}, 20'000'000ULL);
-    launch(r.stream, r.run.crash, {});
-    CHECK(error_from([&] { sync_wait(r.stream); }).context_lost());
 }
 
 DRIVER_TEST("a steady launch-and-await loop allocates nothing, and stays on the fast path") {
@@ -91,10 +73,10 @@ DRIVER_TEST("a steady launch-and-await loop allocates nothing, and stays on the 
     const std::stop_source stop;
     CHECK(sync_wait(steady(), stop.get_token()) == 0);
     if (!test::simulated()) return;
-    CHECK(test::sim().calls("cuStreamWriteValue32") == 3002);
+    CHECK(test::sim().calls("cuEventRecord") == 3002);
+    CHECK(test::sim().calls("cuEventCreate") == 1);
+    CHECK(test::sim().calls("cuStreamWriteValue32") == 0);
     CHECK(test::sim().calls("cuCtxPushCurrent") < 30);
-    CHECK(test::sim().calls("cuEventRecord") == 0);
-    CHECK(test::sim().calls("cuMemHostAlloc") == 1);
     CHECK(test::sim().calls("cuStreamGetId") < 10);
 }
 
@@ -183,23 +165,19 @@ DRIVER_TEST("a wait covers the work before it, and none after") {
     CHECK(sync_wait(when_any(r.stream, r.other)).index() == 1);
 }
 
-SIM_TEST("an abandoned word is reused only once it is written") {
+SIM_TEST("the events of abandoned waits are reused, and end no other wait") {
     const test::rig r;
     run_loop loop;
     const test::gate gate{r.stream, r.run};
     const test::gate other_gate{r.other, r.run};
     for (int i = 0; i < 1000; ++i) (void)test::started(loop, r.stream);
+    CHECK(test::sim().calls("cuEventCreate") == 1);
     std::vector<task<>> waiting(100);
     for (task<>& each : waiting) each = test::started(loop, r.other);
     gate.open();
     r.stream.synchronize();
     loop.poll();
     CHECK(std::ranges::none_of(waiting, &task<>::done));
-
-    const std::uint64_t pages = test::sim().calls("cuMemHostAlloc");
-    const test::gate again{r.stream, r.run};
-    for (int i = 0; i < 1900; ++i) (void)test::started(loop, r.stream);
-    CHECK(test::sim().calls("cuMemHostAlloc") == pages);
 }
 
 DRIVER_TEST("a slow host call on one stream does not delay waits on another") {
@@ -219,7 +197,7 @@ DRIVER_TEST("waiting never disturbs a global capture, and a capturing stream is 
     launch(r.stream, r.run.nothing, {});
     std::jthread{[&] {
         for (const bool by_event : {false, true}) {
-            launch(r.other, r.run.dawdle, {}, 80'000'000ULL);  // long enough for the fault probe
+            launch(r.other, r.run.dawdle, {}, 80'000'000ULL);
             CHECK(sync_wait(count_up(r.other, r.run, 2, by_event)) == 2);
         }
     }}.join();
@@ -261,8 +239,8 @@ void check_fault_reaches_all(wait_policy policy) {
     CHECK(error_from([&] { sync_wait(r.other); }).context_lost());
 }
 
-// The bound on how late a fault is seen follows from these, and no clock is needed to check it.
-static_assert(detail::watch_list::probe_interval * 2 < 100ms);
+// The bound on how late a fault is seen follows from this, and no clock is needed to check it.
+static_assert(detail::scheduler::longest_gap * 2 < 100ms);
 
 DRIVER_TEST("a kernel that traps fails 100 waiters who are asleep") {
     if (test::not_for_memcheck("it traps on purpose")) return;

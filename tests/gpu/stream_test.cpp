@@ -210,6 +210,7 @@ SIM_TEST("what fails in a destructor goes to the error handler") {
         handle = dropped.native();
         test::sim().fail("cuStreamDestroy");
     }
+    gpu.drain();
     const std::vector<std::string> reported = test::take_reported();
     REQUIRE(reported.size() == 1);
     CHECK(mentions(reported[0], "cuStreamDestroy"));

@@ -6,7 +6,10 @@
 #include "support/simulator.hpp"
 #include "support/test.hpp"
 
+#include <atomic>
+#include <chrono>
 #include <numeric>
+#include <thread>
 #include <vector>
 
 namespace {
@@ -102,6 +105,42 @@ DRIVER_TEST("a transfer that is refused, stopped or destroyed keeps no staging m
     CHECK(error_from([&] { sync_wait(io::upload(r.stream, sent, there)); }).is_out_of_memory());
     cache.set_limit(no_limit);
     CHECK(cache.stats().used == 0);
+}
+
+/// Keeps the helpers busy as a transfer of so many pieces would, and counts those.
+task<> pretend_to_move(context home, std::size_t pieces, std::atomic<std::size_t>& moved) {
+    const detail::transfer_plan plan{home, {}, nullptr, pieces * piece * sizeof(int), 0, true, {}};
+    const auto work = [&moved](const detail::piece_source& deal) {
+        for (; deal(); ++moved) std::this_thread::sleep_for(std::chrono::microseconds{200});
+    };
+    co_await detail::share_out(plan, work);
+}
+
+DRIVER_TEST("a transfer does not wait for much larger ones") {
+    const test::rig r;
+    run_loop loop;
+    std::atomic<std::size_t> moved{0};
+    std::vector<task<>> endless;
+    while (endless.size() < 16)
+        endless.push_back(test::started(loop, pretend_to_move(r.gpu, 1'000'000'000, moved)));
+    REQUIRE(test::eventually([&] { return moved > 100; }));
+    CHECK(sync_wait(loop, round_trip(r.stream, 1024, 1)));
+    CHECK(sync_wait(loop, round_trip(r.stream, 5 * piece, 2)));
+}
+
+DRIVER_TEST("a large transfer gives way to an endless run of small ones, and yet ends whole") {
+    const test::rig r;
+    run_loop loop;
+    std::atomic<std::size_t> moved{0};
+    const auto pester = [&]() -> task<> {
+        for (;;) co_await pretend_to_move(r.gpu, 1, moved);
+    };
+    std::vector<task<>> small;
+    while (small.size() < 64) small.push_back(test::started(loop, pester()));
+    std::atomic<std::size_t> of_large{0};
+    sync_wait(loop, pretend_to_move(r.gpu, 300, of_large));
+    CHECK(of_large == 300);
+    CHECK(sync_wait(loop, round_trip(r.stream, (12 * piece) + 1, 3)));
 }
 
 DRIVER_TEST("a transfer does not disturb a capture") {

@@ -105,7 +105,7 @@ SIM_TEST("a long-lived buffer keeps no stream alive, and forgets the finished on
     r.stream.synchronize();
     for (int i = 0; i < 300; ++i) weights.used_on(stream{r.gpu});
     r.gpu.drain();
-    CHECK(test::sim().live().streams == 2);
+    CHECK(test::sim().live().streams == 4);  // with a spare one, and the library's own
     CHECK(detail::access::used_resource(weights)->uses().all().size() < 20);
 }
 
@@ -200,7 +200,12 @@ DRIVER_TEST("the program goes on after the device runs out of memory") {
 }
 
 SIM_TEST("idle pinned blocks make way when the host has no more") {
-    test::reset_sim({.pinned_memory = 3 * mebibyte});
+    bool mapped = false;
+    SUBCASE("allocated") {}
+    SUBCASE("mapped") {
+        mapped = true;
+    }
+    test::reset_sim({.pinned_memory = 3 * mebibyte, .host_virtual_memory = mapped});
     const test::rig r;
     (void)pinned_buffer<char>{r.stream, 2 * mebibyte};
     const pinned_buffer<char> larger{r.stream, 3 * mebibyte};
@@ -210,9 +215,9 @@ SIM_TEST("idle pinned blocks make way when the host has no more") {
     CHECK(pinned_cache::of(r.gpu).stats().reserved == 3 * mebibyte);
 }
 
-SIM_TEST("pinned sizes are rounded up by a quarter at most") {
+SIM_TEST("pinned sizes of a kilobyte or more are rounded up by a quarter at most") {
     const test::rig r;
-    for (std::size_t size = 256; size < 4 * mebibyte; size += (size / 7) + 1) {
+    for (std::size_t size = 1024; size < 4 * mebibyte; size += (size / 7) + 1) {
         const pinned_buffer<char> buffer{r.stream, size};
         const std::size_t used = pinned_cache::of(r.gpu).stats().used;
         CHECK(used >= size);

@@ -51,7 +51,7 @@ GPU_TEST("copy_batch: the driver takes a batch in one call") {
     const stream on{device{0}};
     device_buffer<int> values{on, 4};
     const auto start = reinterpret_cast<CUdeviceptr>(values.data());
-    detail::copy_columns copies{{start, start}, {start + 4, start + 8}, {4, 4}};
+    detail::copy_list copies{{start, start}, {start + 4, start + 8}, {4, 4}};
     detail::stream_operation op{detail::timeline_of(on), "testing", {}};
     CHECK(copies.enqueue_at_once(op));
 }

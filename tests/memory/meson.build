@@ -2,6 +2,7 @@ test_sources += files(
   'buffer_test.cpp',
   'copies_test.cpp',
   'copy_test.cpp',
+  'limit_test.cpp',
   'managed_test.cpp',
   'pitched_test.cpp',
   'pool_test.cpp',

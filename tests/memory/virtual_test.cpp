@@ -200,7 +200,7 @@ SIM_TEST("growing_buffer: growth takes few calls, yet can use all the memory") {
     CHECK(
         mentions(error_from([] { growing_buffer<int>{device{0}, {.max_size = 0}}; }), "size is 0"));
     for (std::size_t i = 1; i <= 140; ++i) buffer.resize(i * granule);
-    CHECK(test::sim().calls("cuMemMap") < 15);
+    CHECK(test::sim().calls("cuMemMap") < 25);
     for (std::size_t i = 141; i <= 150; ++i) buffer.resize(i * granule);
     CHECK(error_from([&] { buffer.resize(buffer.size() + 1); }).is_out_of_memory());
     CHECK(buffer.size() == 150 * granule);

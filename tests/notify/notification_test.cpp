@@ -188,7 +188,9 @@ SIM_TEST("notification: a callback that resets itself may own a stream and a buf
     test::sim().over_budget(0, 1);
     gpu.drain();
     CHECK(test::eventually([] { return test::sim().live().device_allocations == 0; }));
-    CHECK(test::sim().calls("cuStreamDestroy") == 1);
+    gpu.drain();
+    const cudrive::stream reused{gpu};
+    CHECK(test::sim().calls("cuStreamCreateWithPriority") == 2);  // with the library's own
 }
 
 SIM_TEST("notification: a driver too old names the version needed, and all else works") {

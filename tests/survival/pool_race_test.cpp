@@ -182,10 +182,11 @@ DRIVER_TEST("survival: a pool collects the frees of more streams than it keeps e
 }
 
 SIM_TEST("survival: a pool whose frees cannot be collected is reported, and not leaked") {
+    const stream on{device{0}};
     for (const char* function : {"cuEventRecord", "cuEventQuery", "cuEventSynchronize"}) {
         CAPTURE(function);
         test::sim().fail(function, 1);
-        free_into(memory_pool{device{0}}, stream{device{0}});
+        free_into(memory_pool{device{0}}, on);
         device{0}.drain();
         CHECK(test::take_reported().size() == 1);
         CHECK(test::sim().live().pools == 1);

@@ -9,6 +9,7 @@
 #include <concepts>
 #include <cstddef>
 #include <exception>
+#include <functional>
 #include <optional>
 #include <source_location>
 #include <stop_token>
@@ -19,9 +20,23 @@ namespace cudrive::inline v2 {
 
 namespace detail {
 
+/// Work in steps has a `length`. Between steps it asks whether to give way, and if so returns, to
+/// be called again later.
 template <class Function>
-auto call_with_stop(Function& function, const std::stop_token& stop) {
-    if constexpr (std::invocable<Function&, std::stop_token>) {
+concept stepwise = requires(Function& work) { work.run_steps(std::stop_token{}, {}); };
+
+template <class Function>
+std::size_t length_of(const Function& function) noexcept {
+    if constexpr (stepwise<Function>) return function.length;
+    return 0;
+}
+
+template <class Function>
+auto call_with_stop(Function& function, const std::stop_token& stop,
+                    const std::function<bool()>& give_way = {}) {
+    if constexpr (stepwise<Function>) {
+        return function.run_steps(stop, give_way);
+    } else if constexpr (std::invocable<Function&, std::stop_token>) {
         return function(stop);
     } else {
         return function();
@@ -35,13 +50,15 @@ class offload_awaiter final : public suspension, pool_job {
 
 public:
     offload_awaiter(Function function, wait_limits limits, std::source_location from)
-        : suspension{std::move(limits), from}, function_(std::move(function)) {}
+        : suspension{std::move(limits), from},
+          pool_job{length_of(function)},
+          function_(std::move(function)) {}
 
     ~offload_awaiter() { leave(); }
 
     result_type await_resume() {
         conclude();
-        if (!result_) std::rethrow_exception(thrown_);
+        if (thrown_) std::rethrow_exception(thrown_);
         return static_cast<result_type>(std::move(*result_));
     }
 
@@ -64,13 +81,14 @@ private:
     void execute() noexcept override {
         try {
             if constexpr (std::is_void_v<result_type>) {
-                call_with_stop(function_, task_stop());
+                call_with_stop(function_, task_stop(), [this] { return pool_->give_way(*this); });
                 result_.emplace();
             } else {
                 result_.emplace(call_with_stop(function_, task_stop()));
             }
         } catch (...) {
             thrown_ = std::current_exception();
+            again = false;
         }
     }
 

@@ -2,27 +2,25 @@
 #pragma once
 
 #include <cudrive/async/deadline.hpp>
+#include <cudrive/async/detail/gpu_wait.hpp>
 #include <cudrive/async/detail/suspension.hpp>
 #include <cudrive/async/wait_status.hpp>
 #include <cudrive/core/access.hpp>
-#include <cudrive/core/intrusive_list.hpp>
-#include <cudrive/core/os/process.hpp>
+#include <cudrive/core/observer.hpp>
 #include <cudrive/core/with_location.hpp>
 #include <cudrive/gpu/detail/event_state.hpp>
 #include <cudrive/gpu/event.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/lifetime/marker.hpp>
+#include <cudrive/lifetime/recording.hpp>
 #include <cudrive/lifetime/stream_clock.hpp>
 #include <cudrive/lifetime/stream_operation.hpp>
-#include <cudrive/lifetime/watch_list.hpp>
 
 #include <concepts>
 #include <coroutine>
-#include <cstdint>
-#include <exception>
-#include <functional>
 #include <source_location>
 #include <stop_token>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
@@ -34,44 +32,20 @@ concept gpu_work = std::same_as<T, stream> || std::same_as<T, event>;
 
 namespace detail {
 
-// Each gives the point that the host will have seen done.
+// In these two, `Result` is `wait_status`, or void for a wait that has no limits of its own.
 
-inline stream_clock::point aim(watch& at, const stream& target, std::source_location where) {
-    timeline& line = timeline_of(target);
-    const stream_operation op{line, "awaiting a stream", where};
-    op.refuse_capture();
-    const stream_clock::point end = line.now();
-    at.point = marker::place(line.context(), line.handle(), op);
-    // The rest is done while the GPU is busy, and so costs no latency.
-    unsigned long long id = line.id;
-    if (line.borrowed) op.call(cu::StreamGetId, line.handle(), &id);
-    at.lane = {id, os::this_thread()};
-    at.status = &line.context().status();
-    at.site = {op.doing, op.device, where};
-    return end;
-}
-
-// A word written now would also cover the work queued since the event, so the event is polled.
-inline stream_clock::point aim(watch& at, const event& target, std::source_location where) {
-    event_state& state = *access::state(target);
-    at.site = state.status->require_callable(state.site("awaiting an event", where));
-    at.point = marker::at(state.handle);
-    at.lane = {reinterpret_cast<std::uintptr_t>(state.handle), {}};
-    at.status = state.status;
-    return state.point();
-}
-
-/// `Result` is `wait_status`, or void for a wait that has no limits of its own.
+/// Records an event, and polls that.
 ///
 /// Its steps are flattened: inlined here, the base's virtual calls become direct ones. What they
 /// seldom need is marked `noinline`, and so stays out.
-template <gpu_work Target, class Result>
-class [[nodiscard]] gpu_awaiter final : public suspension, watch {
+template <class Result>
+class [[nodiscard]] stream_awaiter final : public gpu_wait {
 public:
-    gpu_awaiter(const Target& target, wait_limits limits, std::source_location from) noexcept
-        : suspension{std::move(limits), from}, target_{target} {}
+    /// The stream is needed only in `prepare`, and the operand of the `co_await` lasts that long.
+    stream_awaiter(const stream& target, wait_limits limits, std::source_location from) noexcept
+        : gpu_wait{std::move(limits), from}, line_{&timeline_of(target)} {}
 
-    [[gnu::flatten]] ~gpu_awaiter() { leave(); }
+    [[gnu::flatten]] ~stream_awaiter() { leave(); }
 
     template <class Promise>
     [[gnu::flatten]] bool await_suspend(std::coroutine_handle<Promise> caller) {
@@ -85,42 +59,99 @@ public:
     }
 
 private:
-    [[gnu::flatten]] void prepare() override {
-        awaited_ = aim(*this, static_cast<const Target&>(target_), where());
-    }
+    static constexpr std::string_view doing = "awaiting a stream";
 
-    [[gnu::noinline]] void tell_reached() const {
-        if constexpr (std::is_same_v<Target, event>) {
-            if (access::state(target_)->point() != awaited_) return;  // it was recorded anew
-        }
-        awaited_.reached();
+    [[gnu::flatten]] void prepare() override {
+        const stream_operation op{*line_, doing, where()};
+        op.refuse_capture();
+        awaited_ = line_->now();
+        end_.move_to(op.context(), op.stream(), op);
+        place_ = recording::next_on(*line_, op);
+        status = &op.context().status();
+        device_ = op.device;
     }
 
     [[gnu::flatten]] bool poll() override {
-        if (settled()) return true;
-        if (watched()) return false;
-        status->require_intact(site);
-        if (point.reached(site)) return true;
-        loop().add_watch(*this);
+        if (settled() || watched()) return settled();
+        // The work has usually just been queued, so only a wait that could time out asks at once.
+        if (!std::is_void_v<Result> && ask()) return true;
+        watch_at(place_);
         return false;
     }
 
-    void detach() noexcept override {
-        if (watched()) loop().remove_watch(*this);
+    bool reached() override {
+        const call_site site{doing, device_, where()};
+        status->require_intact(site);
+        return site.query(cu::EventQuery, end_.handle());
     }
 
-    void settle(std::exception_ptr failure) noexcept override { set_failure(std::move(failure)); }
-
     [[gnu::flatten]] void resume() noexcept override { run(); }
+    [[gnu::noinline]] void tell_reached() const { awaited_.reached(); }
 
-    [[nodiscard]] bool watched() const noexcept { return list_hook<watch>::linked(); }
+    timeline* line_;
+    marker end_;
+    recording place_;
+    stream_clock::point awaited_;
+    int device_ = 0;
+};
 
-    // An event is polled until the end. A stream is needed only in prepare(), and the operand of
-    // the co_await lasts that long.
-    std::conditional_t<std::is_same_v<Target, event>, event, std::reference_wrapper<const stream>>
-        target_;
+/// Polls an event, in the place of its latest recording.
+template <class Result>
+class [[nodiscard]] event_awaiter final : public gpu_wait, observer {
+public:
+    event_awaiter(const event& target, wait_limits limits, std::source_location from) noexcept
+        : gpu_wait{std::move(limits), from}, state_{access::state(target)} {}
+
+    ~event_awaiter() { leave(); }
+
+    Result await_resume() const {
+        const wait_status ending = conclude();
+        // Unless it was recorded anew.
+        if (awaited_.of && ending == wait_status::done && state_->point() == awaited_)
+            awaited_.reached();
+        return static_cast<Result>(ending);
+    }
+
+private:
+    [[nodiscard]] call_site site() const noexcept {
+        return state_->site("awaiting an event", where());
+    }
+
+    void prepare() override {
+        status = state_->status;
+        status->require_callable(site());
+        awaited_ = state_->point();
+    }
+
+    bool poll() override {
+        if (settled()) return true;
+        const recording place = state_->observe(*this);
+        gpu_wait::detach();
+        if (ask()) return true;
+        watch_at(place);
+        return false;
+    }
+
+    bool reached() override {
+        status->require_intact(site());
+        return site().query(cu::EventQuery, state_->handle);
+    }
+
+    void detach() noexcept override {
+        state_->stop_observing(*this);
+        gpu_wait::detach();
+    }
+
+    void resume() noexcept override { run(); }
+    void changed() noexcept override { wake(); }
+
+    ref<event_state> state_;
     stream_clock::point awaited_;
 };
+
+template <gpu_work Target, class Result>
+using gpu_awaiter =
+    std::conditional_t<std::same_as<Target, stream>, stream_awaiter<Result>, event_awaiter<Result>>;
 
 }  // namespace detail
 

@@ -118,7 +118,6 @@ CUDRIVE_CALL(MemFreeHost, "")
 CUDRIVE_CALL(MemGetAllocationGranularity, "")
 CUDRIVE_CALL(MemGetInfo, "_v2")
 CUDRIVE_CALL(MemHostAlloc, "")
-CUDRIVE_CALL(MemHostGetDevicePointer, "_v2")
 CUDRIVE_CALL(MemHostRegister, "_v2")
 CUDRIVE_CALL(MemHostUnregister, "")
 CUDRIVE_CALL(MemMap, "")
@@ -186,6 +185,18 @@ inline constexpr auto StreamGetCaptureInfo =
 inline constexpr auto KernelGetParamInfo =
     api::at_version<"cuKernelGetParamInfo", 12040,
                     CUresult(CUkernel, std::size_t, std::size_t*, std::size_t*)>;
+
+inline constexpr auto LibraryGetKernelCount =
+    api::at_version<"cuLibraryGetKernelCount", 12040, CUresult(unsigned*, CUlibrary)>;
+
+inline constexpr auto LibraryEnumerateKernels =
+    api::at_version<"cuLibraryEnumerateKernels", 12040, CUresult(CUkernel*, unsigned, CUlibrary)>;
+
+// NOLINTBEGIN(*EnumCastOutOfRange): the oldest header lacks them
+inline constexpr auto nearest_host_node = static_cast<CUdevice_attribute>(134);
+inline constexpr auto host_virtual_memory_supported = static_cast<CUdevice_attribute>(141);
+inline constexpr auto on_host_node = static_cast<CUmemLocationType>(3);
+// NOLINTEND(*EnumCastOutOfRange)
 
 struct notification_info {
     int kind;

@@ -7,12 +7,13 @@
 #include <cudrive/driver/extension.hpp>
 #include <cudrive/driver/guards.hpp>
 #include <cudrive/driver/spares.hpp>
-#include <cudrive/driver/word_pool.hpp>
 
 #include <cuda.h>
 
 #include <atomic>
 #include <cstdint>
+#include <map>
+#include <mutex>
 
 namespace cudrive::inline v2::detail {
 
@@ -47,8 +48,7 @@ public:
         return stream;
     }
 
-    /// A stream that never has long work on it. Querying it shows whether the context has failed,
-    /// and touches no stream that the program may be capturing.
+    /// A stream that never has long work on it, and that the program cannot capture.
     CUstream private_stream(const call_site& site) {
         return publish_once(private_stream_, [&] { return make_stream(site); }, cu::StreamDestroy);
     }
@@ -64,15 +64,17 @@ public:
 
     void give_back(CUevent taken) noexcept { events_.give_back(taken); }
 
-    word_pool& words() noexcept { return words_; }
+    using spare_streams = spares<CUstream, cu::StreamDestroy>;
 
-    /// True until a stream has refused to write a word.
-    [[nodiscard]] bool uses_words() const noexcept { return uses_words_.load(); }
-    void stop_using_words() noexcept { uses_words_.store(false); }
+    /// Idle streams that were made in this context with this priority.
+    spare_streams& streams_of(int priority) {
+        const std::scoped_lock lock{mutex_};
+        return streams_[priority];
+    }
 
     void retire() noexcept {
         pinned.retire();
-        words_.retire();
+        for (auto& [priority, kept] : streams_) kept.retire();
         events_.retire();
         if (CUstream stream = private_stream_.load()) cu::StreamDestroy(stream);
     }
@@ -88,9 +90,10 @@ private:
     CUcontext context_;
     CUcontext root_;
     int ordinal_;
-    std::atomic<bool> uses_words_{true};
+
     std::atomic<CUstream> private_stream_{nullptr};
-    word_pool words_;
+    std::mutex mutex_;
+    std::map<int, spare_streams> streams_;
     spares<CUevent, cu::EventDestroy> events_;
 };
 

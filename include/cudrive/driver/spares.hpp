@@ -22,6 +22,11 @@ public:
         return spare;
     }
 
+    [[nodiscard]] std::size_t size() noexcept {
+        const std::scoped_lock lock{mutex_};
+        return idle_.size();
+    }
+
     /// Makes room for one more, so that giving it back cannot fail.
     void expect() {
         const std::scoped_lock lock{mutex_};

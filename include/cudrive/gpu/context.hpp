@@ -4,10 +4,10 @@
 #include <cudrive/driver/driver_state.hpp>
 #include <cudrive/driver/green_contexts.hpp>
 #include <cudrive/driver/operation.hpp>
-#include <cudrive/gpu/detail/stream_table.hpp>
 #include <cudrive/gpu/device.hpp>
 #include <cudrive/gpu/device_attributes.hpp>
 #include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/stream_table.hpp>
 
 #include <cuda.h>
 

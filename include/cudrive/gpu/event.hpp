@@ -51,7 +51,7 @@ public:
 
     /// The driver's handle.
     [[nodiscard]] CUevent native() const noexcept {
-        state_->handed_out.store(true, std::memory_order_relaxed);
+        state_->note_handed_out();
         return state_->handle;
     }
 

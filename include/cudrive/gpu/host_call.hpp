@@ -26,7 +26,7 @@ inline void enqueue_closure(user_object& closure, stream_operation& op) {
         if (status == CUDA_SUCCESS) user_object::run(id);
         user_object::hand_back(id);
     };
-    closure.lend([&] { op.call(cu::StreamAddCallback, op.stream(), reached, closure.id(), 0); });
+    closure.lend([&] { op.enqueue(cu::StreamAddCallback, op.stream(), reached, closure.id(), 0); });
 }
 
 }  // namespace detail

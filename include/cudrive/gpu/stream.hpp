@@ -6,13 +6,17 @@
 #include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/gpu/device.hpp>
 #include <cudrive/gpu/event.hpp>
+#include <cudrive/lifetime/queue_depth.hpp>
 #include <cudrive/lifetime/stream_clock.hpp>
 #include <cudrive/lifetime/stream_operation.hpp>
 
 #include <cuda.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <source_location>
 #include <system_error>
+#include <utility>
 
 namespace cudrive::inline v2 {
 
@@ -29,16 +33,42 @@ struct stream_options {
     int priority = 0;  ///< lower goes first; it is clamped to `context::priorities()`
 };
 
+/// What `stream::room` gives. With `<cudrive/async.hpp>` it can be awaited.
+class [[nodiscard]] stream_room {
+    friend detail::access;
+
+    struct request {
+        detail::shared_ref<detail::stream_state> in;
+        detail::queue_depth::weight weight;
+        std::source_location where;
+    };
+
+    stream_room(detail::ref<detail::stream_state> in, detail::queue_depth::weight weight,
+                std::source_location where) noexcept
+        : state_{std::move(in), weight, where} {}
+
+    request state_;
+};
+
 /// A queue of GPU work. Copies share the stream, and any thread may use it. Dropping the last copy
 /// lets the queued work finish, and does not wait for it.
 class stream {
 public:
-    /// A new stream, which does not synchronise with the legacy one.
+    /// An idle stream, which does not synchronise with the legacy one. If it can, it reuses one
+    /// that was dropped or reserved.
     explicit stream(const cudrive::context& home, stream_options options = {},
                     std::source_location where = std::source_location::current())
         : stream{
               *detail::stream_state::create(*detail::access::state(home), options.priority, where)
                    ->line} {}
+
+    /// Makes streams ahead of need, until `count` with these options are spare. Call it at
+    /// start-up: later, the driver may make a new stream wait for the running kernels.
+    static void reserve(const cudrive::context& home, std::size_t count,
+                        stream_options options = {},
+                        std::source_location where = std::source_location::current()) {
+        detail::stream_state::reserve(*detail::access::state(home), count, options.priority, where);
+    }
 
     /// Wraps someone else's stream. Its owner may destroy it once its work is done, and this, its
     /// copies and the buffers that were made on it or told of it with `used_on` are gone.
@@ -79,9 +109,12 @@ public:
     }
 
     /// The driver's handle, never null. From now on each operation asks whether other code is
-    /// capturing the stream, which takes some nanoseconds.
+    /// capturing the stream, which takes some nanoseconds, and the stream is never reused.
     [[nodiscard]] CUstream native() const noexcept {
-        if (!line().may_be_captured.load()) line().may_be_captured.store(true);
+        if (!line().handed_out.load()) {
+            line().may_be_captured.store(true);
+            line().handed_out.store(true);
+        }
         return line().handle();
     }
 
@@ -134,6 +167,16 @@ public:
     void wait(const stream& other,
               std::source_location where = std::source_location::current()) const {
         wait(other.record(event_options{}, where), where);
+    }
+
+    /// To be awaited: it ends when so many more operations are likely to fit. The driver blocks the
+    /// calls to a stream that holds about 1,000. Asking for over 960 waits for all its work.
+    stream_room room(std::size_t operations = 1,
+                     std::source_location where = std::source_location::current()) const noexcept {
+        using depth = detail::queue_depth;
+        const auto count = std::min<depth::weight>(operations, depth::capacity / depth::operation);
+        detail::ref state{static_cast<detail::stream_state*>(owner_.get())};
+        return detail::access::make<stream_room>(std::move(state), count * depth::operation, where);
     }
 
     /// Whether all its work is done.

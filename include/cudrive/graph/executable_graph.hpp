@@ -75,7 +75,7 @@ public:
         op.refuse_capture();
         const detail::relaxed_capture relaxed;
         op.enter_context();
-        op.call(detail::cu::GraphUpload, state_->handle, op.stream());
+        op.enqueue(detail::cu::GraphUpload, state_->handle, op.stream());
     }
 
     /// Takes the parameters of `next`, which must have the same shape, as a new capture of the same

@@ -136,7 +136,7 @@ public:
     graph_node add_record(const graph_dependencies& after, const event& point) const {
         detail::node_builder op{state_, after, "adding a record node"};
         op.take(*detail::access::state(point));
-        detail::access::state(point)->recorded_elsewhere.store(true);
+        detail::access::state(point)->note_recorded_elsewhere();
         return op.add(detail::cu::GraphAddEventRecordNode, detail::access::state(point)->handle);
     }
 

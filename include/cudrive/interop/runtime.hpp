@@ -74,9 +74,12 @@ template <class... Params, class... Args>
         op.fail(entry, result, " with a grid of ", detail::shape_text(config.grid),
                 " and a block of ", detail::shape_text(config.block));
     };
+    constexpr auto weight = detail::queue_depth::of_launch((sizeof(Params) + ... + 0));
     detail::with_typed_arguments(
         std::type_identity<void(Params...)>{}, op,
-        [&](void** values) { detail::enqueue_function(op, function, config, values, fail); },
+        [&](void** values) {
+            detail::enqueue_function(op, function, config, values, weight, fail);
+        },
         std::forward<Args>(args)...);
 }
 

@@ -25,12 +25,13 @@ namespace cudrive::inline v2 {
 namespace detail {
 
 inline ref<memory_block> allocate_exportable(const stream_operation& op, std::size_t bytes) {
-    auto made = make_ref<standalone_block>(op, cu::MemFree, [bytes](const call_site& site) {
+    auto made = make_ref<standalone_block>(op, bytes, cu::MemFree, [&](const call_site& site) {
         // The driver packs smaller allocations into blocks of this size, and exports whole blocks.
         constexpr std::size_t block = std::size_t{2} << 20U;
         CUdeviceptr address = 0;
-        const CUresult result =
-            try_call(cu::MemAlloc, &address, (bytes + block - 1) / block * block);
+        const CUresult result = release_queue::of(*op.context().device).retry_if_short([&] {
+            return try_call(cu::MemAlloc, &address, (bytes + block - 1) / block * block);
+        });
         if (result != CUDA_SUCCESS) site.fail(cu::MemAlloc, result, " (", bytes, " bytes)");
         return address;
     });
@@ -39,15 +40,16 @@ inline ref<memory_block> allocate_exportable(const stream_operation& op, std::si
 }
 
 inline ref<memory_block> open_exported(const stream_operation& op, const ipc_ticket& buffer) {
-    return make_ref<standalone_block>(op, cu::IpcCloseMemHandle, [&](const call_site& site) {
-        CUdeviceptr address = 0;
-        const CUresult result =
-            try_call(cu::IpcOpenMemHandle, &address, std::bit_cast<CUipcMemHandle>(buffer.opaque),
-                     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-        if (result != CUDA_SUCCESS)
-            site.fail(cu::IpcOpenMemHandle, result, ipc_ticket::must_be_live);
-        return address;
-    });
+    return make_ref<standalone_block>(
+        op, buffer.bytes(), cu::IpcCloseMemHandle, [&](const call_site& site) {
+            CUdeviceptr address = 0;
+            const CUresult result = try_call(cu::IpcOpenMemHandle, &address,
+                                             std::bit_cast<CUipcMemHandle>(buffer.opaque),
+                                             CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+            if (result != CUDA_SUCCESS)
+                site.fail(cu::IpcOpenMemHandle, result, ipc_ticket::must_be_live);
+            return address;
+        });
 }
 
 inline ipc_ticket ticket_for(const allocation& memory, std::size_t element_size,

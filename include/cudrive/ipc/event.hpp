@@ -35,7 +35,7 @@ class event_handle {
     if (result != CUDA_SUCCESS) {
         op.fail(detail::cu::IpcGetEventHandle, result, " (it must be made with .interprocess)");
     }
-    detail::access::state(shared)->recorded_elsewhere.store(true);
+    detail::access::state(shared)->note_recorded_elsewhere();
     event_handle handle;
     detail::access::state(handle) =
         detail::ipc_ticket::issue(detail::ipc_ticket::kind::event, native);
@@ -59,7 +59,7 @@ class event_handle {
         op.fail(detail::cu::IpcOpenEventHandle, result, detail::ipc_ticket::must_be_live);
     }
     made->own(detail::cu::EventDestroy);
-    made->recorded_elsewhere.store(true);
+    made->note_recorded_elsewhere();
     return detail::access::make<event>(made);
 }
 

@@ -26,11 +26,12 @@ namespace detail {
 /// kernel.
 template <class Fail>
 inline void enqueue_function(stream_operation& op, CUfunction function, const launch_config& config,
-                             void** values, const Fail& fail) {
+                             void** values, queue_depth::weight weight, const Fail& fail) {
     const dims& grid = config.grid;
     const dims& block = config.block;
     const unsigned shared_bytes = checked_shared_bytes(config, op);
     const auto call = [&](const auto& entry, auto... args) {
+        const stream_lock::guard turn = op.admit(weight);
         const CUresult result = try_call(entry, args..., values, nullptr);
         if (result != CUDA_SUCCESS) [[unlikely]] {
             fail(entry, result);
@@ -56,7 +57,7 @@ inline void submit(stream_operation& op, const launch_command& command) {
     CUfunction function = &op.context() == kernel.context
                               ? kernel.function
                               : reinterpret_cast<CUfunction>(kernel.handle);
-    enqueue_function(op, function, command.config, command.values,
+    enqueue_function(op, function, command.config, command.values, kernel.weight,
                      [&](const api::entry_point_base& entry, CUresult result) {
                          fail_launch(entry, result, kernel, command.config, op);
                      });

@@ -22,6 +22,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 namespace cudrive::inline v2 {
 
@@ -29,8 +30,22 @@ namespace detail {
 
 struct library_state final : handle_resource<CUlibrary> {
     library_state(context_state& home, CUlibrary borrowed)
-        : handle_resource{home, release_mode::slow} {
+        : handle_resource{home, release_mode::stalling} {
         handle = borrowed;
+    }
+
+    /// The driver would load each when it is first needed, and wait for the running kernels then.
+    void load_kernels(const call_site& site) const {
+        if (!cu::LibraryEnumerateKernels.available()) return;
+        unsigned count = 0;
+        site.call(cu::LibraryGetKernelCount, &count, handle);
+        if (count == 0) return;
+        std::vector<CUkernel> kernels(count);
+        site.call(cu::LibraryEnumerateKernels, kernels.data(), count, handle);
+        for (CUkernel each : kernels) {
+            CUfunction loaded = nullptr;
+            cu::KernelGetFunction(&loaded, each);  // one that fails says so if it is ever bound
+        }
     }
 
     /// It lives here because the driver may assemble PTX again, for another context.
@@ -45,8 +60,9 @@ inline std::string symbol_name(std::string_view name, const call_site& site) {
 
 }  // namespace detail
 
-/// Loaded device code. Copies and kernels share it, and any thread may use it. Loading, and the
-/// release queue's unloading, wait for running kernels and hold up launches meanwhile.
+/// Loaded device code. Copies and kernels share it, and any thread may use it. Loading waits for
+/// running kernels and holds up launches meanwhile, so do it at start-up. Binding a kernel then
+/// holds up nothing, from CUDA 12.4 on.
 class library {
 public:
     /// Loads a cubin, a fatbin or PTX. The bytes are not needed afterwards.
@@ -148,11 +164,15 @@ private:
               detail::try_call(detail::cu::LibraryLoadData, &state_->handle, code.data(),
                                options.data(), values.data(), 2, nullptr, nullptr, 0));
         state_->own(detail::cu::LibraryUnload);
+        state_->held_bytes = code.size();
 
         // The driver accepts any image at first. Asking for the module brings out its faults.
         CUmodule module = nullptr;
         check(detail::cu::LibraryGetModule,
-              detail::try_call(detail::cu::LibraryGetModule, &module, native()));
+              detail::release_queue::of(*state_->context->device).retry_if_short([&] {
+                  return detail::try_call(detail::cu::LibraryGetModule, &module, native());
+              }));
+        state_->load_kernels(op);
     }
 
     detail::shared_ref<detail::library_state> state_;

@@ -32,6 +32,11 @@ public:
         ranges_.erase(std::ranges::find(ranges_, taken));
     }
 
+    [[nodiscard]] bool empty() {
+        const std::scoped_lock lock{mutex_};
+        return ranges_.empty();
+    }
+
     /// Throws if `writes(range)` says that some of them would be overwritten.
     template <class Writes>
     void refuse_overwriting(Writes writes, const call_site& site) {

@@ -3,58 +3,50 @@
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/driver/call_site.hpp>
-#include <cudrive/lifetime/marker.hpp>
+#include <cudrive/lifetime/checkpoints.hpp>
 #include <cudrive/lifetime/readiness.hpp>
 #include <cudrive/lifetime/timeline.hpp>
 
 #include <exception>
-#include <optional>
+#include <new>
 #include <source_location>
-#include <utility>
 
 namespace cudrive::inline v2::detail {
 
-/// Learns that the work in a stream at its first poll is done, on any thread, and with no harm to a
-/// capture. It places an event, since a captured word would be a node in the graph.
+/// Learns that the work in a stream at its first poll is done. It does so on any thread, with no
+/// harm to a capture, and without blocking on a full stream.
 class fence {
 public:
     /// `line` is the same each time.
     readiness poll(timeline& line) noexcept {
-        try {
-            return passed_ ? readiness::ready : advance(line);
-        } catch (const error& failure) {
-            passed_ = failure.context_lost();  // it runs nothing any more
-            return passed_ ? readiness::ready : retry();
-        } catch (...) {
-            return retry();
-        }
+        if (state_ == readiness::ready || state_ == readiness::unknowable) return state_;
+        if (awaited_ == 0) awaited_ = line.request_checkpoint();
+        return state_ = look(line);
+    }
+
+    /// The checkpoint that the last poll was waiting for; 0 if it was not.
+    [[nodiscard]] checkpoints::number awaited() const noexcept {
+        return state_ == readiness::waiting ? awaited_ : 0;
     }
 
 private:
     static constexpr int max_failures = 3;
 
-    readiness advance(timeline& line) {
-        const call_site site{"ordering a release after a stream's work", line.context().ordinal(),
-                             std::source_location::current()};
-        if (!marker_.placed()) {
-            std::optional<marker> placed = line.mark(site);
-            if (!placed) return readiness::postponed;
-            marker_ = std::move(*placed);
-        }
-        passed_ = line.finished() || marker_.reached(site);
-        return passed_ ? readiness::ready : readiness::waiting;
-    }
-
-    // Call it inside a catch block.
-    readiness retry() noexcept {
+    readiness look(timeline& line) noexcept try {
+        return line.look_for(awaited_, {"ordering a release after a stream's work",
+                                        line.context().ordinal(), std::source_location::current()});
+    } catch (const error& failure) {
+        if (failure.context_lost()) return readiness::ready;  // it runs nothing any more
         if (++failures_ < max_failures) return readiness::waiting;
         report(std::current_exception());
         return readiness::unknowable;
+    } catch (const std::bad_alloc&) {
+        return readiness::waiting;
     }
 
-    marker marker_;
+    checkpoints::number awaited_ = 0;
     int failures_ = 0;
-    bool passed_ = false;
+    readiness state_ = readiness::waiting;
 };
 
 }  // namespace cudrive::inline v2::detail

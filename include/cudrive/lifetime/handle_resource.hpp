@@ -43,6 +43,17 @@ protected:
         if (destroy_ != nullptr) operation{*context, "releasing an object"}.call(*destroy_, handle);
     }
 
+    // The driver may make a call on it wait for that stream, if it is full.
+    void dispose() noexcept override {
+        const ref<timeline> line = last_stream.lock();
+        if (line && line->depth.crowded() && destroy_ != nullptr && callable())
+            release_on(*context->device, release_mode::slow);
+        resource::dispose();
+    }
+
+    /// Of what is queued without counting as a use, such as an event.
+    weak_ref<timeline> last_stream;
+
 private:
     const destroyer* destroy_ = nullptr;
 };

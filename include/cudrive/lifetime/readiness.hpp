@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cudrive/core/version.hpp>
-
 #include <cstdint>
 
 namespace cudrive::inline v2::detail {
@@ -9,6 +7,7 @@ namespace cudrive::inline v2::detail {
 /// How far something is from being safe to release. Of several, the greatest counts.
 enum class readiness : std::uint8_t {
     ready,
+    put_off,    ///< it is safe, but better left until a drain, or until memory is short
     waiting,    ///< for the GPU
     postponed,  ///< until a capture ends
     unknowable  ///< the driver will not say, so the only safe course is to leak

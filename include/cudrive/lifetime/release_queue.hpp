@@ -11,12 +11,15 @@
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/lifetime/counted.hpp>
 #include <cudrive/lifetime/readiness.hpp>
+#include <cudrive/lifetime/release_backlog.hpp>
+#include <cudrive/lifetime/stream_table.hpp>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <limits>
@@ -30,16 +33,22 @@ namespace cudrive::inline v2::detail {
 enum class release_mode : std::uint8_t {
     at_once,  ///< the one that drops it, if it is ready then
     queued,   ///< always the queue's, since it runs the program's code
-    slow      ///< the queue's second, since it may wait for running kernels
+    slow,     ///< the queue's second, since it may take long
+    /// That too, but it would hold up all launches until the running kernels end. So it is put off
+    /// while there are any.
+    stalling
 };
 
 class release_queue;
 
 /// What the release queue needs of a `resource`. Dropping one allocates nothing.
-class releasable : public counted, public list_hook<releasable> {
+class releasable : public counted, public list_hook<releasable>, public backlog_item {
 public:
     /// Whether this thread may call its driver now.
     [[nodiscard]] bool callable() const noexcept;
+
+    /// Roughly what releasing it gives back, if that is `stalling`.
+    std::size_t held_bytes = 0;
 
 protected:
     /// One that needs nothing of the driver. It is released wherever it is dropped.
@@ -52,6 +61,9 @@ protected:
     void dispose() noexcept override;
 
     [[nodiscard]] virtual bool waits_for_streams() const noexcept = 0;
+
+    /// After a poll that said `waiting`: some of what for, if that is known.
+    virtual awaited_work awaited() noexcept = 0;
 
     // These two run where CUDA may be called, in relaxed capture mode.
 
@@ -73,7 +85,12 @@ private:
 /// be called, resources are destroyed without being released.
 class release_queue final : public extension {
 public:
-    explicit release_queue(const device_state& home) noexcept : device_{&home} {}
+    /// Stalling releases are no longer put off once they hold more than this. Each counts for 1 MiB
+    /// at least.
+    static constexpr std::size_t most_put_off = std::size_t{1} << 30U;
+
+    explicit release_queue(device_state& home)
+        : device_{&home}, streams_{&stream_table::of(home)} {}
 
     static release_queue& of(device_state& home) { return home.releases.get<release_queue>(home); }
 
@@ -86,18 +103,35 @@ public:
         }
         wait_for_all_so_far();
         device_->status->require_intact(op);
-        device_->streams.drain(where);
+        streams_->drain(where);
+        device_->pools.drain(where);
     }
 
-    /// Has what is ready by now released, waiting a moment at most. It never waits for the GPU.
-    void sweep(bool slow_too = false) {
-        if (own_lane() != nullptr) return;
-        std::unique_lock lock{mutex_};
-        for (lane* each : {&quick_, &slow_}) {
-            const std::uint64_t pass = each->hurry_pass();
-            passed_.wait_for(lock, sweep_patience, [&] { return each->has_passed(pass, 0); });
-            if (!slow_too) break;
-        }
+    /// Has the memory that is ready by now recycled, waiting a moment at most. It never waits for
+    /// the GPU.
+    void sweep() { sweep(quick_); }
+
+    /// Has what has been put off released, and does not wait for that.
+    void stop_putting_off() {
+        const std::scoped_lock lock{mutex_};
+        overdue_before_ = next_ticket_;
+        slow_.hurry_pass();
+    }
+
+    /// For when memory is short: both of those, and a moment's wait for the slow releases too.
+    void sweep_all() {
+        sweep();
+        stop_putting_off();
+        sweep(slow_);
+    }
+
+    /// Calls `allocate`, and once more after `sweep_all` if that says that memory has run out.
+    template <class Allocate>
+    CUresult retry_if_short(Allocate allocate) {
+        const CUresult result = allocate();
+        if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+        sweep_all();
+        return allocate();
     }
 
     void retire() noexcept override {
@@ -143,7 +177,14 @@ private:
         }
 
         std::atomic<os::thread_id> thread;
-        std::uint64_t running_ticket = 0;  ///< for that thread alone
+        // For that thread alone.
+        std::uint64_t running_ticket = 0;
+        std::uint64_t overdue_before = 0;
+
+        /// Whether a stalling release may go ahead. A pass stops asking once the answer was no.
+        bool may_stall() noexcept {
+            return gpu_may_be_idle_ = gpu_may_be_idle_ && queue_->streams_->all_finished();
+        }
 
     private:
         void hurry() noexcept {
@@ -168,7 +209,9 @@ private:
             clock::duration pause = shortest_pause;
             std::unique_lock lock{queue_->mutex_};
             while (!stopping()) {
-                const bool busy = !incoming_.empty() || queue_->drainers_ > 0;
+                const bool draining = queue_->drainers_ > 0;
+                const bool busy = !incoming_.empty() || draining;
+                overdue_before = queue_->overdue_before_;
                 jobs_.splice_back(incoming_);
                 holding_ = true;
                 hurried_ = dozing_ = false;
@@ -176,19 +219,23 @@ private:
 
                 lock.unlock();
                 const clock::time_point began = clock::now();
-                const std::uint64_t oldest = run_ready_jobs();
+                const leftovers left = run_ready_jobs(draining);
                 const clock::duration took = clock::now() - began;
                 lock.lock();
 
-                holding_ = !jobs_.empty();
-                oldest_ = oldest;
+                holding_ = !jobs_.empty() || !backlog_.jobs().empty();
+                oldest_ = left.oldest;
+                if (left.put_off_bytes > most_put_off) {
+                    queue_->overdue_before_ = queue_->next_ticket_;
+                    hurried_ = true;
+                }
                 incoming_.for_each(
                     [&](releasable& job) { oldest_ = std::min(oldest_, job.ticket_); });
                 ++passes_done_;
                 queue_->passed_.notify_all();
 
                 // While jobs keep coming, short pauses spare their submitters the cost of waking
-                // us. However many are waiting, polling them takes a small share of a core.
+                // us. However many streams are busy, polling them takes a small share of a core.
                 pause = busy ? shortest_pause : std::min(2 * pause, longest_pause);
                 dozing_ = !busy && incoming_.empty() && (pause > doze || !holding_);
                 const auto hurried = [this] { return hurried_; };
@@ -202,21 +249,43 @@ private:
             thread.store({});
         }
 
-        // Returns the oldest ticket that still waits for the GPU.
-        std::uint64_t run_ready_jobs() noexcept {
-            std::uint64_t oldest = none;
+        struct leftovers {
+            std::uint64_t oldest = none;  // of the tickets that wait for the GPU, or else less
+            std::size_t put_off_bytes = 0;
+        };
+
+        leftovers run_ready_jobs(bool draining) noexcept {
+            leftovers left;
+            if (stopping() || !queue_->intact()) return left;
+            gpu_may_be_idle_ = true;
+            backlog_.move_on(jobs_, [this](releasable& job) {
+                if (!queue_->intact()) return awaited_work{};
+                const relaxed_capture relaxed;
+                return job.poll() == readiness::waiting ? job.awaited() : awaited_work{};
+            });
             jobs_.for_each([&](releasable& job) {
                 if (stopping() || !queue_->intact()) return;
                 running_ticket = job.ticket_;
-                if (queue_->advance(job, this) == readiness::waiting) {
-                    oldest = std::min(oldest, running_ticket);
+                const readiness state = queue_->advance(job, this);
+                if (state == readiness::waiting) {
+                    left.oldest = std::min(left.oldest, job.ticket_);
+                    backlog_.add(job, job.awaited());
+                } else if (state == readiness::put_off && job.mode_ == release_mode::stalling) {
+                    left.put_off_bytes += std::max(job.held_bytes, std::size_t{1} << 20U);
                 }
             });
-            return oldest;
+            // Only a drain needs to know, and is worth a walk over all of them.
+            if (!draining && !backlog_.jobs().empty()) return {0, left.put_off_bytes};
+            backlog_.jobs().for_each(
+                [&](const releasable& job) { left.oldest = std::min(left.oldest, job.ticket_); });
+            return left;
         }
 
         release_queue* queue_;
-        intrusive_list<releasable> jobs_;  // for its thread alone
+        // The next three are for its thread alone.
+        intrusive_list<releasable> jobs_;
+        release_backlog<releasable> backlog_;
+        bool gpu_may_be_idle_ = true;
         intrusive_list<releasable> incoming_;
         std::condition_variable wake_;
         std::uint64_t oldest_ = none;
@@ -228,9 +297,16 @@ private:
         bool hurried_ = false;
     };
 
+    void sweep(lane& which) {
+        if (own_lane() != nullptr) return;
+        std::unique_lock lock{mutex_};
+        const std::uint64_t pass = which.hurry_pass();
+        passed_.wait_for(lock, sweep_patience, [&] { return which.has_passed(pass, 0); });
+    }
+
     void wait_for_all_so_far() {
         std::unique_lock lock{mutex_};
-        const std::uint64_t ticket = next_ticket_;
+        const std::uint64_t ticket = overdue_before_ = next_ticket_;
         const std::array passes{quick_.hurry_pass(), slow_.hurry_pass()};
         ++drainers_;
         const scope_exit leave{[this] { --drainers_; }};
@@ -248,7 +324,7 @@ private:
     }
 
     lane& lane_for(const releasable& job) noexcept {
-        return job.mode_ == release_mode::slow ? slow_ : quick_;
+        return job.mode_ >= release_mode::slow ? slow_ : quick_;
     }
 
     // The streams are marked now if they can be, so that it waits for no later work.
@@ -259,14 +335,23 @@ private:
         }
         const readiness state =
             marks().in_driver_callback ? readiness::waiting : advance(job, nullptr);
-        if (state == readiness::waiting || state == readiness::postponed) defer(job, quick_);
+        if (has_to_wait(state)) defer(job, quick_);
+    }
+
+    static bool has_to_wait(readiness state) noexcept {
+        return state != readiness::ready && state != readiness::unknowable;
     }
 
     // Unless it has to wait, `job` is no longer the caller's afterwards.
-    readiness advance(releasable& job, const lane* here) noexcept {
+    readiness advance(releasable& job, lane* here) noexcept {
         const relaxed_capture relaxed;
-        const readiness state = job.poll();
-        if (state == readiness::waiting || state == readiness::postponed) return state;
+        readiness state = job.poll();
+        if (here != nullptr && job.ticket_ < here->overdue_before) {
+            if (state == readiness::put_off) state = readiness::ready;
+        } else if (here == &slow_ && job.mode_ == release_mode::stalling) {
+            if (state == readiness::ready && !here->may_stall()) state = readiness::put_off;
+        }
+        if (has_to_wait(state)) return state;
         job.unlink();
         if (state == readiness::ready) {
             if (job.mode_ != release_mode::at_once && here != &lane_for(job)) {
@@ -294,9 +379,11 @@ private:
     }
 
     const device_state* device_;
+    stream_table* streams_;
     std::mutex mutex_;
     std::condition_variable passed_;
     std::uint64_t next_ticket_ = 0;
+    std::uint64_t overdue_before_ = 0;  // earlier tickets are put off no longer
     int drainers_ = 0;
     lane quick_{*this};
     lane slow_{*this};

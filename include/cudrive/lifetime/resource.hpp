@@ -60,6 +60,9 @@ public:
         return local_to == capture;
     }
 
+    /// Whether it is pinned memory of the host's.
+    [[nodiscard]] virtual bool is_pinned() const noexcept { return false; }
+
     /// Says that work may have used it in a way that no stream was noted for.
     virtual void used_unseen() noexcept {}
 
@@ -123,6 +126,7 @@ protected:
 
     [[nodiscard]] bool waits_for_streams() const noexcept final { return uses_.first() != nullptr; }
     readiness poll() noexcept override { return uses_.poll(); }
+    awaited_work awaited() noexcept final { return uses_.awaited(); }
 
 private:
     /// A place in its home after its allocation. One serves all other streams.
@@ -147,7 +151,7 @@ private:
         };
         const allocation_end& end =
             *publish_once(allocation_, mark, std::default_delete<allocation_end>{});
-        end.placed.hold_up(line.handle(), site);
+        line.wait_for(end.placed, site);
         line.follow(end.at);
     }
 

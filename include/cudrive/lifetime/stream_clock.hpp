@@ -4,6 +4,7 @@
 #include <cudrive/core/publish.hpp>
 #include <cudrive/driver/context_state.hpp>
 #include <cudrive/lifetime/counted.hpp>
+#include <cudrive/lifetime/queue_depth.hpp>
 
 #include <cuda.h>
 
@@ -16,8 +17,9 @@
 
 namespace cudrive::inline v2::detail {
 
-/// Knows which of a stream's allocations the host has seen done, and which of other streams'
-/// allocations its own work follows. It never calls the driver, and may know less than is true.
+/// Knows which of a stream's allocations the host has seen done, which of other streams'
+/// allocations its own work follows, and how full it is. It never calls the driver, and may know
+/// less than is true.
 ///
 /// An allocation takes a stamp after its call to the driver, and a point in the stream takes a tick
 /// before its own. So a stamp below a tick is that of something queued before that point.
@@ -27,10 +29,11 @@ public:
     struct point {
         weak_ref<stream_clock> of;
         std::uint64_t tick = 0;
+        queue_depth::weight queued = 0;
 
         /// Says that the host has seen the stream get there.
         void reached() const noexcept {
-            if (const ref<stream_clock> clock = of.lock()) clock->pass(tick);
+            if (const ref<stream_clock> clock = of.lock()) clock->pass(*this);
         }
 
         friend bool operator==(const point&, const point&) = default;
@@ -55,9 +58,10 @@ public:
 
     /// The end of the work queued so far.
     [[nodiscard]] point now() noexcept {
-        if (newest_.load(std::memory_order_relaxed) < passed_.load() || !speaks_for_caller())
-            return {};
-        return {weak_ref{this}, ++context_->clock};
+        const bool matters = newest_.load(std::memory_order_relaxed) >= passed_.load() ||
+                             depth.pending() >= queue_depth::step;
+        if (!matters || !speaks_for_caller()) return {};
+        return {weak_ref{this}, ++context_->clock, depth.queued()};
     }
 
     /// Whether the host has seen done what has this stamp.
@@ -89,6 +93,8 @@ public:
                speaks_for_caller();
     }
 
+    queue_depth depth;
+
 private:
     /// The latest point of one other stream that this one waits for.
     struct wait {
@@ -117,12 +123,15 @@ private:
     }
 
     // What it had waited for by then is done too.
-    void pass(std::uint64_t tick) noexcept {
-        raise_to(passed_, tick);
+    void pass(const point& seen) noexcept {
+        raise_to(passed_, seen.tick);
+        depth.pass(seen.queued);
         const std::scoped_lock lock{mutex_};
         for (const wait& each : waits_) {
             const ref<stream_clock> other = each.awaited.of.lock();
-            if (other && each.stamped < tick) raise_to(other->passed_, each.awaited.tick);
+            if (!other || each.stamped >= seen.tick) continue;
+            raise_to(other->passed_, each.awaited.tick);
+            other->depth.pass(each.awaited.queued);
         }
     }
 

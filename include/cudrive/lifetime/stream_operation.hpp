@@ -5,7 +5,9 @@
 #include <cudrive/driver/context_state.hpp>
 #include <cudrive/driver/guards.hpp>
 #include <cudrive/lifetime/graph_contents.hpp>
+#include <cudrive/lifetime/queue_depth.hpp>
 #include <cudrive/lifetime/resource.hpp>
+#include <cudrive/lifetime/stream_lock.hpp>
 #include <cudrive/lifetime/timeline.hpp>
 
 #include <cuda.h>
@@ -16,6 +18,7 @@
 #include <span>
 #include <string_view>
 #include <system_error>
+#include <type_traits>
 
 namespace cudrive::inline v2::detail {
 
@@ -27,10 +30,9 @@ public:
         : call_site{action, target.context().ordinal(), from}, line_{&target} {
         context().status().require_callable(*this);
         if (is_default_stream(stream())) enter_context();
-        if (target.may_be_captured.load() &&
-            (own_capture::current().line == line_ || is_capturing(stream(), *this))) {
-            join_capture();
-        }
+        if (!target.may_be_captured.load()) return;
+        if (target.borrowed) target.may_be_gone.store(false, std::memory_order_relaxed);
+        if (own_capture::current().line == line_ || is_capturing(stream(), *this)) join_capture();
     }
 
     [[nodiscard]] timeline& line() const noexcept { return *line_; }
@@ -42,6 +44,20 @@ public:
 
     /// Whether what it queues becomes part of a graph, or breaks one.
     [[nodiscard]] bool capturing() const noexcept { return capturing_; }
+
+    /// Goes before a call that takes room in the stream. Keep the result until that has returned.
+    [[nodiscard]] stream_lock::guard admit(
+        queue_depth::weight weight = queue_depth::operation) const noexcept {
+        return capturing_ ? stream_lock::guard{} : line_->admit(weight);
+    }
+
+    /// Makes such a call, of the usual weight.
+    template <class... Params>
+    void enqueue(const api::entry_point<CUresult(Params...)>& function,
+                 std::type_identity_t<Params>... args) const {
+        const stream_lock::guard turn = admit();
+        call(function, args...);
+    }
 
     void refuse_capture() const {
         if (capturing_) {

@@ -3,6 +3,7 @@
 #include <cudrive/lifetime/counted.hpp>
 #include <cudrive/lifetime/fence.hpp>
 #include <cudrive/lifetime/readiness.hpp>
+#include <cudrive/lifetime/release_backlog.hpp>
 #include <cudrive/lifetime/timeline.hpp>
 
 #include <algorithm>
@@ -50,6 +51,15 @@ public:
         if (line.borrowed) used.held = ref{line.owner};
     }
 
+    /// For a new resource that takes over from `earlier`, which has no home.
+    void inherit(stream_uses& earlier) {
+        const std::scoped_lock lock{earlier.mutex_};
+        earlier.for_each([&](const entry& each) {
+            add(*each.line);
+            if (each.keeps_borrowed()) add_unseen(*each.line);
+        });
+    }
+
     /// All of them, each ready to be marked.
     [[nodiscard]] std::vector<ref<timeline>> all() {
         std::vector<ref<timeline>> lines;
@@ -66,7 +76,7 @@ public:
         for (ref<counted> wrapper = take_borrowed(); wrapper;) wrapper = take_borrowed();
     }
 
-    // The next two are for the last owner, once nobody can add any more.
+    // The next three are for the last owner, once nobody can add any more.
 
     /// Whether it still keeps its home, and no other stream has used it.
     [[nodiscard]] bool only_at_home() const noexcept {
@@ -82,6 +92,15 @@ public:
             all = std::max(all, each.done.poll(*each.line));
         });
         return all;
+    }
+
+    /// Some of the work that the last poll was waiting for.
+    [[nodiscard]] awaited_work awaited() noexcept {
+        awaited_work found;
+        for_each([&](const entry& each) {
+            if (each.done.awaited() != 0) found = {each.line, each.done.awaited()};
+        });
+        return found;
     }
 
 private:

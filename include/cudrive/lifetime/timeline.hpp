@@ -1,13 +1,17 @@
 #pragma once
 
 #include <cudrive/core/scope_guard.hpp>
-#include <cudrive/core/spin_lock.hpp>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/driver/context_state.hpp>
 #include <cudrive/driver/guards.hpp>
+#include <cudrive/lifetime/checkpoints.hpp>
 #include <cudrive/lifetime/counted.hpp>
 #include <cudrive/lifetime/marker.hpp>
+#include <cudrive/lifetime/owed_calls.hpp>
+#include <cudrive/lifetime/queue_depth.hpp>
+#include <cudrive/lifetime/readiness.hpp>
 #include <cudrive/lifetime/stream_clock.hpp>
+#include <cudrive/lifetime/stream_lock.hpp>
 
 #include <cuda.h>
 
@@ -31,13 +35,87 @@ public:
           may_be_captured{borrowed},
           settled_{borrowed} {}
 
+    // Queueing work.
+
+    /// Counts a call that queues work. Keep the result until that call has returned.
+    [[nodiscard]] stream_lock::guard admit(queue_depth::weight weight) noexcept {
+        if (depth.add(weight)) [[unlikely]] {
+            return admit_when_crowded();
+        }
+        return {};
+    }
+
+    /// Makes its later work wait for `event`, which may have it join that event's capture.
+    void wait_for(CUevent event, bool capturing, const call_site& site) {
+        stream_lock::guard lock;
+        if (!capturing) lock = admit(queue_depth::operation);
+        if (!lock) lock = std::unique_lock{lock_};
+        site.call(cu::StreamWaitEvent, handle(), event, 0);
+        if (!is_capturing(handle(), site)) return;
+        may_be_captured.store(true);
+        was_captured.store(true);
+    }
+
+    /// Makes its later work wait for a marker that is in no capture.
+    void wait_for(const marker& other, const call_site& site) {
+        if (other.placed()) wait_for(other.handle(), /*capturing=*/false, site);
+    }
+
+    /// Makes the calls that are `owed`, even if that blocks.
+    [[gnu::cold]] void catch_up(const call_site& site) {
+        const std::scoped_lock lock{lock_};
+        update(site);
+    }
+
+    // Learning how far it has got. The next five never block.
+
+    [[nodiscard]] checkpoints::number request_checkpoint() noexcept { return points_.request(); }
+
+    [[nodiscard]] bool has_reached(checkpoints::number which) const noexcept {
+        return points_.reached(which) || finished();
+    }
+
+    /// The same after asking the driver.
+    [[nodiscard]] readiness look_for(checkpoints::number which, const call_site& site) {
+        if (has_reached(which)) return readiness::ready;
+        const stream_lock::guard lock = lock_or_leave_word();
+        if (lock) update(site);
+        if (has_reached(which)) return readiness::ready;
+        return lock && !points_.placed(which) ? readiness::postponed : readiness::waiting;
+    }
+
+    /// Whether so much more is likely to fit. It places a checkpoint now and then, so that those
+    /// who have to wait need not wait for all the work.
+    [[nodiscard]] bool has_room(queue_depth::weight wanted, const call_site& site) {
+        const auto fits = [&] { return depth.pending() + wanted <= queue_depth::capacity; };
+        if (depth.pending() < queue_depth::step && fits()) return true;
+        const stream_lock::guard lock = lock_or_leave_word();
+        if (!lock) return fits();
+        const queue_depth::weight unmarked = depth.queued() - points_.newest_queued();
+        if (unmarked < queue_depth::step && fits()) return true;
+
+        if (unmarked > 0) {
+            unsettle();
+            (void)points_.request();
+        }
+        update(site);
+        return fits() || points_.wanted();  // a capture takes no room
+    }
+
+    /// A marker after all that may be running on it, whoever queued that. Nothing if there is no
+    /// telling just now.
+    [[nodiscard]] std::optional<marker> mark_all(const call_site& site) {
+        const stream_lock::guard lock = lock_.unless_blocked();
+        if (!lock) return std::nullopt;
+        if (per_thread() || finished() || may_be_gone.load()) return marker{};
+        return closed_ ? mark_closed(site) : mark_open(site);
+    }
+
     /// A marker after its work so far, which harms no capture. Nothing while one is under way.
     [[nodiscard]] std::optional<marker> mark(const call_site& site) {
-        const std::scoped_lock lock{mutex_};
-        if (settled_.load() || (closed_ && try_settling(site))) return last_.view();
-        marker fresh;
-        if (closed_ || !try_placing(fresh, site)) return std::nullopt;
-        return fresh;
+        const std::scoped_lock lock{lock_};
+        if (settled_.load()) return last_.view();
+        return closed_ ? mark_closed(site) : mark_open(site);
     }
 
     /// The same, but in a capture that we began on it, a marker after the work before that.
@@ -47,32 +125,22 @@ public:
         return placed;
     }
 
-    /// Settles a borrowed one, unless work is being queued or captured just now.
-    void settle(const call_site& site) {
-        const std::unique_lock idle{queueing, std::try_to_lock};
-        const std::scoped_lock lock{mutex_};
-        const bool followed = !settled_.load() && !unique();
-        if (!idle || closed_ || !(followed || was_captured.load())) return;
-        if (try_settling(site)) was_captured.store(false);
-    }
-
-    /// Says that a stream which is still there may have more work. The caller has queued that
-    /// already, or shares `queueing`.
-    void unsettle() noexcept { settled_.store(false, std::memory_order_release); }
+    // Captures.
 
     /// The id of the capture that it is in, if that is sound.
     [[nodiscard]] std::optional<cuuint64_t> capture_id(const call_site& site) {
-        const std::scoped_lock lock{mutex_};
-        if (closed_ && settled_.load()) return std::nullopt;
+        const stream_lock::guard lock = lock_.unless_blocked();  // no captured call blocks
+        if (!lock || finished() || (closed_ && settled_.load())) return std::nullopt;
         const context_guard current = context().enter_for(handle(), site);
         const capture_info found = capture_of(handle(), site);
         return found.graph != nullptr ? std::optional{found.id} : std::nullopt;
     }
 
-    /// Keeps our captures from beginning on it. The lock is empty if any may be under way.
-    [[nodiscard]] std::unique_lock<spin_lock> outside_capture() noexcept try {
-        std::unique_lock lock{mutex_};
-        if (!may_be_captured.load()) return lock;
+    /// Lets a destructor call the stream: it keeps out our captures, and calls that might block.
+    /// The lock is empty if either may be under way.
+    [[nodiscard]] stream_lock::guard enter_at_once() noexcept try {
+        stream_lock::guard lock = lock_.unless_blocked();
+        if (!lock || !may_be_captured.load()) return lock;
         const call_site site{};
         const context_guard current = context().enter_for(handle(), site);
         if (in_our_capture() || is_capturing(handle(), site)) return {};
@@ -86,34 +154,41 @@ public:
 
     /// These two surround a capture of ours.
     void begin_capture(const call_site& site) {
-        const std::scoped_lock lock{mutex_};
+        const std::scoped_lock lock{lock_};
         before_capture_.move_to(context(), handle(), site);
         may_be_captured.store(true);
         ++captures_;
     }
-
     void end_capture() noexcept { --captures_; }
 
-    /// Makes its later work wait for `event`, which may have it join that event's capture.
-    void wait_for(CUevent event, const call_site& site) {
-        const std::scoped_lock lock{mutex_};
-        site.call(cu::StreamWaitEvent, handle(), event, 0);
-        if (!is_capturing(handle(), site)) return;
-        may_be_captured.store(true);
-        was_captured.store(true);
+    // The end of its handle.
+
+    /// Settles a borrowed one, unless work is being queued or captured just now.
+    void settle(const call_site& site) {
+        const std::unique_lock idle{queueing, std::try_to_lock};
+        const stream_lock::guard lock = lock_.unless_blocked();
+        if (!idle || !lock || closed_) return;
+        may_be_gone.store(true);
+        if (settled_.load() && !was_captured.load()) return;
+        if (try_settling(site)) was_captured.store(false);
     }
 
-    /// Says that no more work can come, so that the next marker settles it for good.
+    /// Says that a stream which is still there may have more work. The caller has queued that
+    /// already, or shares `queueing`.
+    void unsettle() noexcept { settled_.store(false, std::memory_order_release); }
+
+    /// Says that a borrowed one can get no more work, so that the next marker settles it for good.
     void close() noexcept {
-        const std::scoped_lock lock{mutex_};
+        const std::scoped_lock lock{lock_};
         closed_ = true;
     }
 
     /// Says that all its work is done, or that nobody will ask.
     void finish() noexcept {
-        const std::scoped_lock lock{mutex_};
+        const std::scoped_lock lock{lock_};
         settled_.store(true);
         finished_.store(true);
+        points_.clear();
     }
 
     [[nodiscard]] bool finished() const noexcept { return finished_.load(); }
@@ -122,22 +197,80 @@ public:
     /// Until its handle is handed out or it joins a capture, there is no need to ask the driver.
     std::atomic<bool> may_be_captured;
     std::atomic<bool> was_captured{false};
+    std::atomic<bool> handed_out{false};
+    /// It is borrowed, and has not been used since a drain allowed its owner to destroy it.
+    std::atomic<bool> may_be_gone{false};
     unsigned long long id = 0;  ///< the driver's, unless it is borrowed
     /// What the `stream` values share. It is valid for whoever has one.
     counted* owner = nullptr;
     /// Shared by an operation that uses something on a borrowed stream, or something revocable on
     /// any, until its work is queued.
     std::shared_mutex queueing;
+    /// They are made before the next checkpoint that is requested.
+    owed_calls owed;
 
 private:
+    // One thread can keep a stream full for ever, so it does what the others were kept from.
+    [[gnu::noinline]] stream_lock::guard admit_when_crowded() noexcept {
+        if (per_thread()) return {};
+        stream_lock::guard lock = lock_.to_block();
+        if (update_wanted_.load(std::memory_order_relaxed)) {
+            try {
+                update({});
+            } catch (...) {  // NOLINT(bugprone-empty-catch): whoever wanted it will ask again
+            }
+        }
+        return lock;
+    }
+
+    stream_lock::guard lock_or_leave_word() noexcept {
+        stream_lock::guard lock = lock_.unless_blocked();
+        if (!lock) update_wanted_.store(true, std::memory_order_relaxed);
+        return lock;
+    }
+
+    // The rest need the lock.
+
+    void update(const call_site& site) {
+        if (finished()) return;
+        update_wanted_.store(false, std::memory_order_relaxed);
+        if (points_.wanted()) {
+            if (settled_.load()) {
+                points_.repeat_last();
+            } else {
+                closed_ ? try_settling(site) : try_adding_checkpoint(site);
+            }
+        }
+        points_.update(depth, site);
+    }
+
+    std::optional<marker> mark_open(const call_site& site) {
+        marker fresh;
+        if (try_placing(fresh, site)) return fresh;
+        return std::nullopt;
+    }
+
+    std::optional<marker> mark_closed(const call_site& site) {
+        if (settled_.load() || try_settling(site)) return last_.view();
+        return std::nullopt;
+    }
+
     // The driver may crash if an event is recorded just as the stream enters a capture.
     bool try_placing(marker& at, const call_site& site) {
         if (in_our_capture()) return false;
         const context_guard current = context().enter_for(handle(), site);
-        if (is_capturing(handle(), site)) return false;
+        const auto captured = [&] {
+            return may_be_captured.load() && is_capturing(handle(), site);
+        };
+        if (captured()) return false;
+        owed.make();
         at.move_to(context(), handle(), site);
         // Other code may have begun a capture in between, which the event would be in.
-        return !is_capturing(handle(), site);
+        return !captured();
+    }
+
+    bool try_adding_checkpoint(const call_site& site) {
+        return points_.add(depth, [&](marker& at) { return try_placing(at, site); });
     }
 
     // The flag is set first, so that it cannot undo an `unsettle` for later work.
@@ -147,14 +280,16 @@ private:
         const scope_exit undo{[&] {
             if (!placed) unsettle();
         }};
-        return placed = try_placing(last_, site);
+        return placed = try_placing(last_, site) && try_adding_checkpoint(site);
     }
 
     std::atomic<bool> settled_;
     std::atomic<bool> finished_{false};
+    std::atomic<bool> update_wanted_{false};
     std::atomic<int> captures_{0};
-    spin_lock mutex_;  // keeps the handle valid, and out of our captures, during a call
+    stream_lock lock_;  // keeps the handle valid, and out of our captures, during a call
     bool closed_ = false;
+    checkpoints points_;
     marker last_;
     marker before_capture_;
 };

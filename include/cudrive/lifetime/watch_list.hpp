@@ -1,44 +1,36 @@
 #pragma once
 
+#include <cudrive/core/intrusive_heap.hpp>
 #include <cudrive/core/intrusive_list.hpp>
-#include <cudrive/core/os/process.hpp>
-#include <cudrive/driver/call_site.hpp>
-#include <cudrive/driver/context_state.hpp>
 #include <cudrive/driver/driver_status.hpp>
 #include <cudrive/driver/guards.hpp>
-#include <cudrive/lifetime/marker.hpp>
+#include <cudrive/lifetime/recording.hpp>
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 namespace cudrive::inline v2::detail {
 
-/// Names a series of markers that are reached in the order in which they are added: those that one
-/// thread put on one stream, or those on one event.
-struct lane_key {
-    std::uint64_t source = 0;  ///< a stream's id, which is never reused, or a live event's address
-    os::thread_id thread{};    ///< none for an event
-
-    friend bool operator==(const lane_key&, const lane_key&) = default;
-};
-
 class watch;
 
-/// The watches that have one key, oldest first.
+/// The watches that have one key.
 struct watch_lane : list_hook<watch_lane> {
     lane_key key;
-    intrusive_list<watch> watches;
+    intrusive_heap<watch> watches;
 };
 
-/// One party's interest in one marker.
-class watch : public list_hook<watch> {
+/// One party's interest in something that the driver has to be asked about.
+class watch : public list_hook<watch>, public heap_hook<watch> {
 public:
-    /// The marker was reached, or `failure` says why it never will be. It must not touch the list.
+    /// Asks, in relaxed capture mode. It throws if the answer will never be yes.
+    [[nodiscard]] virtual bool reached() = 0;
+
+    /// It was reached, or `failure` says why it never will be. It must not touch the list.
     virtual void settle(std::exception_ptr failure) noexcept = 0;
 
     /// Follows `settle`, unless the watch is removed first. This may do anything.
@@ -46,10 +38,11 @@ public:
 
     [[nodiscard]] bool settled() const noexcept { return settled_; }
 
-    marker point;
-    lane_key lane;
+    [[nodiscard]] bool precedes(const watch& other) const noexcept {
+        return order_ != other.order_ ? order_ < other.order_ : arrival_ < other.arrival_;
+    }
+
     const driver_status* status = nullptr;
-    call_site site;
 
 protected:
     ~watch() = default;
@@ -58,56 +51,52 @@ private:
     friend class watch_list;
 
     watch_lane* joined_ = nullptr;
+    std::uint64_t order_ = 0;
+    std::uint64_t arrival_ = 0;
     bool settled_ = false;
 };
 
-/// The markers that one thread is waiting for. A poll looks at the first of each lane only, so its
-/// cost goes by the number of streams and not of waits.
+/// What one thread is waiting for. A poll asks about the first of each lane only, so its cost goes
+/// by the number of streams and not of waits.
 class watch_list {
 public:
-    using clock = std::chrono::steady_clock;
-
-    /// How often contexts are asked whether they have failed.
-    static constexpr clock::duration probe_interval = std::chrono::milliseconds{25};
-
     [[nodiscard]] bool empty() const noexcept { return unsettled_ == 0; }
 
     /// Allocates only when more lanes are in use than ever before.
-    void add(watch& added) {
-        const bool again = resumed_ != nullptr && resumed_->linked() && resumed_->key == added.lane;
-        watch_lane& joined = again ? *resumed_ : lane_for(added.lane);
-        if (joined.watches.empty()) {
+    void add(watch& added, const recording& place) {
+        const bool again = resumed_ != nullptr && resumed_->linked() && resumed_->key == place.lane;
+        watch_lane& joined = again ? *resumed_ : lane_for(place.lane);
+        if (joined.watches.top() == nullptr) {
             // It goes last, so that tasks are resumed in the order in which they began to wait.
             joined.unlink();
             active_.push_back(joined);
         }
-        joined.watches.push_back(added);
         added.joined_ = &joined;
+        added.order_ = place.order;
+        added.arrival_ = ++arrivals_;
+        joined.watches.push(added);
         ++unsettled_;
     }
 
+    /// It need not be here.
     void remove(watch& removed) noexcept {
         removed.unlink();
-        if (!removed.settled_) --unsettled_;
+        if (!removed.in_heap()) return;
+        removed.leave_heap();
+        --unsettled_;
     }
 
     /// Settles the watches that are over, and says whether there were any.
-    [[gnu::flatten]] bool poll(clock::time_point now) noexcept {
-        const bool probing = now >= next_probe_;
-        if (probing) next_probe_ = now + probe_interval;
-
-        const context_state* healthy = nullptr;
+    [[gnu::flatten]] bool poll() noexcept {
+        std::optional<relaxed_capture> relaxed;
         active_.for_each([&](watch_lane& each) {
             // Only now, since a task that was just resumed usually waits on the same stream again.
-            if (each.watches.empty()) close_lane(each);
-            while (watch* first = each.watches.front()) {
+            if (each.watches.top() == nullptr) close_lane(each);
+            while (watch* first = each.watches.top()) {
+                if (!relaxed && first->status->intact()) relaxed.emplace();
                 std::exception_ptr failure;
                 try {
-                    first->status->require_intact(first->site);
-                    if (!first->point.reached(first->site)) {
-                        if (probing) probe(*first, healthy);
-                        return;
-                    }
+                    if (!first->reached()) return;
                 } catch (...) {
                     failure = std::current_exception();
                 }
@@ -131,17 +120,7 @@ private:
     struct key_hash {
         std::size_t operator()(const lane_key& key) const noexcept { return key.source; }
     };
-
     using lane_map = std::unordered_map<lane_key, watch_lane, key_hash>;
-
-    // A failed GPU writes no word, so ask; throws if the context has failed.
-    [[gnu::noinline]] static void probe(const watch& pending, const context_state*& healthy) {
-        context_state* context = pending.point.silent_context();
-        if (context == nullptr || context == healthy) return;
-        const relaxed_capture relaxed;
-        (void)pending.site.query(cu::StreamQuery, context->private_stream(pending.site));
-        healthy = context;
-    }
 
     // Opens one if there is none.
     [[gnu::noinline]] watch_lane& lane_for(const lane_key& key) {
@@ -171,7 +150,7 @@ private:
     watch_lane* resumed_ = nullptr;  // the likeliest to be waited on next; it may be parked
     intrusive_list<watch> settled_;
     std::size_t unsettled_ = 0;
-    clock::time_point next_probe_ = clock::now() + probe_interval;
+    std::uint64_t arrivals_ = 0;
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -24,6 +24,7 @@ struct copy_command {
     CUdeviceptr to;
     std::size_t bytes;
     const resource* written = nullptr;
+    bool both_pinned = false;
 };
 
 /// Checks that a copy makes sense.
@@ -44,7 +45,7 @@ copy_command plan_copy(From& from, To& to, const call_site& site) {
 inline void submit(stream_operation& op, const copy_command& command) {
     if (command.bytes == 0) return;
     refuse_overwriting(command.written, command.to, command.bytes, op);
-    copy_bytes(op, command.from, command.to, command.bytes);
+    copy_bytes(op, command.from, command.to, command.bytes, command.both_pinned);
 }
 
 template <class Target, class From, class To>
@@ -53,6 +54,7 @@ auto submit_copy(Target& target, From& from, To& to) {
     if (command.bytes == 0) return submit(target, command);
     const std::array held{use(from, target), use(to, target)};
     command.written = held[1].used;
+    command.both_pinned = is_pinned(from, held[0].used) && is_pinned(to, held[1].used);
     return submit(target, command);
 }
 

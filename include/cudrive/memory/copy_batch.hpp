@@ -4,6 +4,7 @@
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/copy.hpp>
+#include <cudrive/memory/detail/copy_list.hpp>
 #include <cudrive/memory/detail/location.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
 
@@ -21,59 +22,32 @@ namespace cudrive::inline v2 {
 
 namespace detail {
 
-/// Copies that are not empty, as the driver takes them.
-struct copy_columns {
-    /// Throws if one writes what another reads or writes.
-    void require_independent(const call_site& site) const {
-        struct extent {
-            CUdeviceptr start;
-            CUdeviceptr end;
-            bool written;
-        };
-        std::vector<extent> extents;
-        extents.reserve(2 * bytes.size());
-        for (std::size_t i = 0; i < bytes.size(); ++i) {
-            extents.push_back({from[i], from[i] + bytes[i], false});
-            extents.push_back({to[i], to[i] + bytes[i], true});
-        }
-        std::ranges::sort(extents, {}, &extent::start);
-
-        CUdeviceptr used_up_to = 0;
-        CUdeviceptr written_up_to = 0;
-        for (const extent& each : extents) {
-            if (each.start < (each.written ? used_up_to : written_up_to)) {
-                site.refuse(std::errc::invalid_argument,
-                            "one copy writes memory that another uses, and a batch has no order");
-            }
-            used_up_to = std::max(used_up_to, each.end);
-            if (each.written) written_up_to = each.end;
-        }
+/// Throws if one of them writes what another reads or writes.
+inline void require_independent(const copy_list& copies, const call_site& site) {
+    struct extent {
+        CUdeviceptr start;
+        CUdeviceptr end;
+        bool written;
+    };
+    const auto& [from, to, bytes] = copies;
+    std::vector<extent> extents;
+    extents.reserve(2 * bytes.size());
+    for (std::size_t i = 0; i < bytes.size(); ++i) {
+        extents.push_back({from[i], from[i] + bytes[i], false});
+        extents.push_back({to[i], to[i] + bytes[i], true});
     }
-
-    /// Whether the driver took them all in one call. If it turned some down, doing the others
-    /// again does no harm.
-    bool enqueue_at_once(stream_operation& op) {
-        if (!cu::MemcpyBatchAsync.available() || op.stream() == CU_STREAM_LEGACY ||
-            op.capturing()) {
-            return false;
+    std::ranges::sort(extents, {}, &extent::start);
+    CUdeviceptr used_up_to = 0;
+    CUdeviceptr written_up_to = 0;
+    for (const extent& each : extents) {
+        if (each.start < (each.written ? used_up_to : written_up_to)) {
+            site.refuse(std::errc::invalid_argument,
+                        "one copy writes memory that another uses, and a batch has no order");
         }
-        op.enter_context();
-        const relaxed_capture relaxed;
-        cu::copy_attributes attributes;
-        std::size_t first = 0;
-        std::size_t failed = 0;
-        const CUresult result =
-            try_call(cu::MemcpyBatchAsync, to.data(), from.data(), bytes.data(), bytes.size(),
-                     &attributes, &first, 1, &failed, op.stream());
-        if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED) return false;
-        op.check(cu::MemcpyBatchAsync, result);
-        return true;
+        used_up_to = std::max(used_up_to, each.end);
+        if (each.written) written_up_to = each.end;
     }
-
-    std::vector<CUdeviceptr> from;
-    std::vector<CUdeviceptr> to;
-    std::vector<std::size_t> bytes;
-};
+}
 
 }  // namespace detail
 
@@ -87,6 +61,8 @@ public:
         const detail::call_site site{.doing = "listing a copy", .where = where};
         state_ = {detail::plan_copy(from, to, site), detail::keep_resource(from, site),
                   detail::keep_resource(to, site)};
+        state_.command.both_pinned =
+            detail::is_pinned(from, state_.from.used) && detail::is_pinned(to, state_.to.used);
     }
 
 private:
@@ -104,20 +80,20 @@ private:
 inline void copy_batch(const stream& on, std::span<const copy_item> items,
                        std::source_location where = std::source_location::current()) {
     detail::stream_operation op{detail::timeline_of(on), "copying a batch", where};
-    detail::copy_columns copies;
+    detail::copy_list copies;
     for (const copy_item& item : items) {
         const auto& [each, from, to] = detail::access::state(item);
         if (each.bytes == 0) continue;
         (void)detail::use(from, op);
         detail::refuse_overwriting(detail::use(to, op).used, each.to, each.bytes, op);
-        copies.from.push_back(each.from);
-        copies.to.push_back(each.to);
-        copies.bytes.push_back(each.bytes);
+        copies.add(each.from, each.to, each.bytes);
     }
-    copies.require_independent(op);
+    detail::require_independent(copies, op);
     if (copies.bytes.empty() || copies.enqueue_at_once(op)) return;
-    for (std::size_t i = 0; i < copies.bytes.size(); ++i) {
-        detail::copy_bytes(op, copies.from[i], copies.to[i], copies.bytes[i]);
+    for (const copy_item& item : items) {
+        const detail::copy_command& each = detail::access::state(item).command;
+        if (each.bytes > 0)
+            detail::copy_bytes(op, each.from, each.to, each.bytes, each.both_pinned);
     }
 }
 

@@ -38,6 +38,7 @@ struct fill_command {
     std::size_t bytes;
     std::span<const std::byte> pattern;
     const resource* written;
+    bool pinned;
 };
 
 /// Repeats `unit`, of 1, 2 or 4 bytes, over `bytes` bytes.
@@ -45,7 +46,7 @@ inline void set_memory(const stream_operation& op, CUdeviceptr to, std::size_t b
                        std::span<const std::byte> unit) {
     const auto set = [&]<class Word>(const auto& function, Word word) {
         std::memcpy(&word, unit.data(), sizeof word);
-        op.call(function, to, word, bytes / sizeof word, op.stream());
+        op.enqueue(function, to, word, bytes / sizeof word, op.stream());
     };
     switch (unit.size()) {
         case 4: set(cu::MemsetD32Async, std::uint32_t{}); break;
@@ -55,7 +56,7 @@ inline void set_memory(const stream_operation& op, CUdeviceptr to, std::size_t b
 }
 
 inline void submit(stream_operation& op, const fill_command& command) {
-    const auto& [to, bytes, pattern, written] = command;
+    const auto& [to, bytes, pattern, written, pinned] = command;
     if (bytes == 0) return;
     refuse_overwriting(written, to, bytes, op);
     const std::size_t unit = command.unit();
@@ -66,7 +67,7 @@ inline void submit(stream_operation& op, const fill_command& command) {
         set_memory(op, to + at, unit, pattern.subspan(at, unit));
     }
     for (std::size_t done = pattern.size(); done < bytes; done *= 2) {
-        copy_bytes(op, to, to + done, std::min(done, bytes - done));
+        copy_bytes(op, to, to + done, std::min(done, bytes - done), pinned);
     }
 }
 
@@ -74,7 +75,8 @@ template <class Target, class Memory>
 auto submit_fill(Target& target, Memory& memory, const element_of<Memory>& value) {
     const used_resource held = memory.empty() ? used_resource{} : use(memory, target);
     return submit(target, fill_command{device_address(memory.data()), memory.size_bytes(),
-                                       std::as_bytes(std::span{&value, 1}), held.used});
+                                       std::as_bytes(std::span{&value, 1}), held.used,
+                                       is_pinned(memory, held.used)});
 }
 
 }  // namespace detail

@@ -2,6 +2,8 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
+#include <cudrive/core/error_handler.hpp>
+#include <cudrive/core/scope_guard.hpp>
 #include <cudrive/gpu/device.hpp>
 #include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/address_range.hpp>
@@ -65,7 +67,7 @@ public:
     ~growing_buffer() = default;
 
     /// Sets the size. Past the capacity it maps half as much again, or just enough if memory is
-    /// short. Shrinking keeps the memory, and a failure changes nothing.
+    /// short. Shrinking keeps the memory until `shrink_to_fit`, and a failure changes nothing.
     void resize(std::size_t count, std::source_location where = std::source_location::current()) {
         const std::size_t ample = std::min(capacity() + (capacity() / 2), max_size_);
         try {
@@ -84,9 +86,26 @@ public:
             detail::refuse(std::errc::value_too_large, where, "growing a buffer to ", count,
                            " elements: its max_size is ", max_size_);
         }
-        const detail::mapping& now = *detail::access::state(mapped_).get();
+        detail::mapping& now = *detail::access::state(mapped_).get();
         const auto gpu = detail::access::make<device>(*now.context().device);
-        mapped_.append(physical_memory{gpu, (count * sizeof(T)) - now.bytes(), where}, where);
+        const std::size_t wanted = count * sizeof(T);
+        const detail::scope_fail undo{
+            [&, before = now.bytes()] { detail::reporting_errors([&] { now.hold(before); }); }};
+        now.hold(wanted);
+        while (now.bytes() < wanted) {
+            const std::size_t bytes = next_piece(gpu, now.bytes(), wanted - now.bytes(), where);
+            now.append(physical_memory{gpu, bytes, where}, where);
+        }
+    }
+
+    /// Gives back the memory beyond its size, once the queued work and the graphs that use it are
+    /// done. It does not wait, and may keep a quarter more than it needs. If it shrinks, `data()`
+    /// stays, but spans from before are refused.
+    void shrink_to_fit(std::source_location where = std::source_location::current()) {
+        auto& state = detail::access::state(mapped_);
+        if (!state) return;
+        if (auto smaller = state->successor(size_ * sizeof(T), where))
+            state = detail::owning_ref{std::move(smaller)};
     }
 
     /// Says what `gpu` may do with it, however it grows. At first only its own device has access.
@@ -112,6 +131,15 @@ public:
 
 private:
     friend detail::access;
+
+    // Memory goes back in the pieces that it came in, so each adds a quarter at most. But what
+    // cannot fit is asked for whole, rather than taking all that others have left on the way.
+    static std::size_t next_piece(const device& gpu, std::size_t mapped, std::size_t missing,
+                                  std::source_location where) {
+        const std::size_t granule = physical_memory::granularity(gpu, where);
+        const std::size_t most = std::max(granule, mapped / 4 / granule * granule);
+        return missing <= most || missing > gpu.free_memory(where) ? missing : most;
+    }
 
     [[nodiscard]] detail::resource* used_resource() const noexcept {
         return detail::access::used_resource(mapped_);

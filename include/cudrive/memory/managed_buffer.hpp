@@ -7,7 +7,7 @@
 namespace cudrive::inline v2 {
 
 /// Memory that the host and every GPU may use at once, and that moves to whichever touches it. It
-/// is not pooled, and freeing it holds up launches until the running kernels end: keep it for long.
+/// is not pooled, and freeing it is put off while kernels run: keep it for long.
 template <gpu_element T>
 using managed_buffer = basic_buffer<T, memory_kind::managed>;
 

@@ -41,7 +41,7 @@ public:
     /// An empty buffer, `offset` bytes into `range`, to `append` to.
     explicit mapped_buffer(const address_range& range, std::size_t offset = 0,
                            std::source_location where = std::source_location::current())
-        : state_{detail::make_ref<detail::mapping>(detail::access::state(range), offset, where)} {}
+        : state_{detail::mapping::at(detail::access::state(range), offset, where)} {}
 
     /// Maps all of `memory` there.
     mapped_buffer(const address_range& range, std::size_t offset, const physical_memory& memory,

@@ -74,7 +74,8 @@ public:
     }
 
     /// Caps what buffers may use, and what is kept for reuse. A buffer that would pass the cap is
-    /// out of memory; those that exist are left alone. `no_limit` lifts it.
+    /// out of memory; those that exist are left alone. A dropped one counts until its work is done,
+    /// except for new buffers on its own stream. `no_limit` lifts it.
     void set_limit(std::size_t bytes,
                    std::source_location where = std::source_location::current()) const {
         state_->set_limit(bytes, begin("limiting the pool", where));

@@ -120,8 +120,8 @@ void prefetch(const stream& on, const Memory& memory, processor to,
     const detail::used_resource held = detail::use(memory, op);
     op.enter_context();
     const detail::relaxed_capture relaxed;
-    op.call(detail::cu::MemPrefetchAsync, detail::device_address(memory.data()),
-            memory.size_bytes(), to.native(), op.stream());
+    op.enqueue(detail::cu::MemPrefetchAsync, detail::device_address(memory.data()),
+               memory.size_bytes(), to.native(), op.stream());
 }
 
 /// The same, to the stream's own device.

@@ -24,12 +24,9 @@ struct physical_state final : handle_resource<CUmemGenericAllocationHandle> {
         const virtual_operation op{home, "creating physical memory", where};
         bytes = op.whole_granules(wanted, op.granularity());
         const CUmemAllocationProp properties = op.properties();
-        CUresult result = try_call(cu::MemCreate, &handle, bytes, &properties, 0);
-        if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-            // What was dropped may be free to go by now.
-            release_queue::of(*home.device).sweep(/*slow_too=*/true);
-            result = try_call(cu::MemCreate, &handle, bytes, &properties, 0);
-        }
+        const CUresult result = release_queue::of(*home.device).retry_if_short([&] {
+            return try_call(cu::MemCreate, &handle, bytes, &properties, 0);
+        });
         if (result != CUDA_SUCCESS) op.fail(cu::MemCreate, result, " (", bytes, " bytes)");
         own(cu::MemRelease);
     }

@@ -11,8 +11,8 @@
 
 namespace cudrive::inline v2 {
 
-/// Where pinned buffers come from. It keeps freed blocks for reuse, and rounds sizes up by at most
-/// a quarter, to 256 bytes at least. Any thread may use it.
+/// Where pinned buffers come from. It cuts them from chunks of 2 MiB or more, and keeps idle chunks
+/// while it has at most twice the peak in use, and 2 MiB. Any thread may use it.
 class pinned_cache {
 public:
     /// The cache behind this context's pinned buffers.
@@ -26,15 +26,15 @@ public:
         return store(where).stats();
     }
 
-    /// Caps what is reserved. Idle blocks make way; a buffer that would still pass the cap is out
+    /// Caps what is reserved. Idle chunks make way; a buffer that would still pass the cap is out
     /// of memory. `no_limit` lifts it.
     void set_limit(std::size_t bytes,
                    std::source_location where = std::source_location::current()) const {
         store(where).set_limit(bytes);
     }
 
-    /// Lets go of idle blocks until at most `keep` bytes are reserved. The release queue frees
-    /// them, during which the driver holds up launches until the running kernels end.
+    /// Lets go of idle chunks until at most `keep` bytes are reserved. They are freed once no
+    /// kernel runs, or by `drain()`.
     void trim(std::size_t keep = 0,
               std::source_location where = std::source_location::current()) const {
         store(where).trim(keep);

@@ -87,8 +87,12 @@ void submit_box_copy(stream_operation& op, From& from, To& to) {
         busy->refuse_overwriting(
             [&](const auto& moved) { return box_writes(*plan, moved.start, moved.bytes); }, op);
     }
+    if (is_pinned(from, held[0].used) && is_pinned(to, held[1].used) && !op.capturing() &&
+        plan->srcDevice != 0 && plan->dstDevice != 0) {
+        return rows_of(*plan).enqueue_on_host(op);
+    }
     op.enter_context();
-    op.call(cu::Memcpy3DAsync, &*plan, op.stream());
+    op.enqueue(cu::Memcpy3DAsync, &*plan, op.stream());
 }
 
 }  // namespace detail

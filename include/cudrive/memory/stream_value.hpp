@@ -58,6 +58,7 @@ void enqueue_on_word(const Narrow& narrow, const Wide& wide, stream_operation& o
     const CUdeviceptr address = device_address(memory.data() + index);
     if (writes) refuse_overwriting(held.used, address, sizeof *memory.data(), op);
     const auto call = [&](const auto& function, auto word) {
+        const stream_lock::guard turn = op.admit();
         const CUresult result = try_call(function, op.stream(), address, word, flags);
         if (result == CUDA_ERROR_NOT_SUPPORTED) {
             op.fail(function, result, " (the device lacks stream memory operations of ",

@@ -93,7 +93,13 @@ public:
         return sum;
     }
 
-    /// What exists now, cudrive's own pool, caches and private stream included.
+    /// How many calls have blocked since the last reset, other than those that are made to wait.
+    [[nodiscard]] std::uint64_t stalls() const {
+        const std::scoped_lock lock{machine_->mutex};
+        return machine_->stalls;
+    }
+
+    /// What exists now, cudrive's own pool, caches and spare streams included.
     [[nodiscard]] resources live() const {
         const std::scoped_lock lock{machine_->mutex};
         return detail::simulated::count_resources(*machine_);

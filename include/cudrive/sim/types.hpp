@@ -23,6 +23,8 @@ struct options {
     /// by default, so that what the simulator lacks is not blamed on its age.
     int driver_version = std::max(CUDA_VERSION, 13000);
     std::vector<int> absent_attributes{};  ///< each `CUdevice_attribute` here reads as 0
+    std::size_t queue_depth = 1021;        ///< a stream with more operations blocks its callers
+    bool host_virtual_memory = false;      ///< whether `cuMemCreate` can make pinned memory
 };
 
 /// Three numbers, as in a kernel's `threadIdx`.

@@ -37,7 +37,7 @@ public:
                       levels_);
         }
         handle_ = allocate(op, detail::cu::MipmappedArrayCreate, detail::cu::MipmappedArrayDestroy,
-                           description, levels_);
+                           sizeof(T), description, levels_);
     }
 
     /// The driver's handle.

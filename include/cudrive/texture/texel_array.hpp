@@ -32,7 +32,7 @@ public:
                 std::source_location where = std::source_location::current())
         : array_base{home, size, wanted} {
         const detail::operation op = begin("creating an array", where);
-        handle_ = allocate(op, detail::cu::Array3DCreate, detail::cu::ArrayDestroy,
+        handle_ = allocate(op, detail::cu::Array3DCreate, detail::cu::ArrayDestroy, sizeof(T),
                            detail::describe_array(size, wanted, detail::format_of<T>(), op));
     }
 

@@ -9,14 +9,17 @@
 namespace cudrive::inline v2::detail {
 
 /// Decides how long a loop may sleep while GPU work is pending, from how long nothing has happened.
+/// Work tends to repeat, so it expects each wait to last as long as the one before.
 class backoff {
 public:
     using clock = std::chrono::steady_clock;
 
     void wait_began() noexcept { restart_ = true; }
 
-    void wait_ended(clock::time_point now) noexcept {
-        previous_quiet_ = std::exchange(restart_, true) ? clock::duration{} : now - quiet_since_;
+    /// A wait that ended during the first spin teaches nothing, since any other would have too.
+    void wait_ended(clock::time_point now, const wait_policy& policy) noexcept {
+        if (std::exchange(restart_, true) || now - quiet_since_ < policy.spin) return;
+        expected() = now - quiet_since_;
     }
 
     /// Zero to spin.
@@ -24,24 +27,33 @@ public:
         if (std::exchange(restart_, false)) quiet_since_ = now;
         const clock::duration quiet = now - quiet_since_;
         if (quiet < policy.spin) return {};
+        // The shortest sleep would be over a tenth of a wait this short.
+        if (std::max(quiet, expected()) / long_spins < policy.spin) return {};
 
         // Short waits are watched closely. The sleeps then grow fast, so that a long wait costs
         // next to no CPU, yet is never late by more than a few percent of its length.
         const clock::rep growth = std::min(quiet / close_watch, clock::rep{1000});
-        clock::duration sleep = shortest_sleep * (1 + (growth * growth));
-        // Work tends to repeat, so look less often until this wait is nearly as long as the last.
-        // A wrong guess makes it about as late as a blocking event would be.
-        if (quiet + early_sleep < previous_quiet_ * 7 / 8) sleep = std::max(sleep, early_sleep);
-        return std::min<clock::duration>(sleep, policy.longest_sleep);
+        const clock::duration usual = shortest_sleep * (1 + (growth * growth));
+
+        // Until the end is near, it looks less often. A wrong guess costs an eighth at most.
+        const clock::duration until_near = (expected() * 15 / 16) - quiet;
+        const clock::duration early = std::min({quiet / 8, until_near, longest_early_sleep});
+        return std::min<clock::duration>(std::max(usual, early), policy.longest_sleep);
     }
 
 private:
+    static constexpr int long_spins = 5;
     static constexpr clock::duration shortest_sleep = std::chrono::microseconds{100};
-    static constexpr clock::duration early_sleep = std::chrono::microseconds{700};
+    static constexpr clock::duration longest_early_sleep = std::chrono::microseconds{700};
     static constexpr clock::duration close_watch = std::chrono::milliseconds{25};
 
+    // It is the thread's, so that a series of `sync_wait`s learns too.
+    static clock::duration& expected() noexcept {
+        static constinit thread_local clock::duration length{};
+        return length;
+    }
+
     clock::time_point quiet_since_;
-    clock::duration previous_quiet_{};
     bool restart_ = true;
 };
 

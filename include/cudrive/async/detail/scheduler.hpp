@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cudrive/async/detail/backoff.hpp>
-#include <cudrive/async/detail/timer_heap.hpp>
+#include <cudrive/async/detail/timer.hpp>
 #include <cudrive/async/detail/work_queue.hpp>
 #include <cudrive/async/wait_policy.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/immovable.hpp>
+#include <cudrive/core/intrusive_heap.hpp>
 #include <cudrive/core/intrusive_list.hpp>
 #include <cudrive/core/os/process.hpp>
 #include <cudrive/core/process.hpp>
@@ -72,6 +73,9 @@ public:
         scheduler* loop_;
     };
 
+    /// Whatever the policy, a fault of the GPU is seen this soon.
+    static constexpr clock::duration longest_gap = std::chrono::milliseconds{25};
+
     explicit scheduler(wait_policy policy) noexcept { set_policy(policy); }
 
     ~scheduler() {
@@ -81,8 +85,7 @@ public:
 
     void set_policy(wait_policy policy) noexcept {
         spin_.store(policy.spin);
-        longest_sleep_.store(
-            std::min<clock::duration>(policy.longest_sleep, watch_list::probe_interval));
+        longest_sleep_.store(std::min<clock::duration>(policy.longest_sleep, longest_gap));
     }
 
     [[nodiscard]] clock::duration longest_sleep() const noexcept { return longest_sleep_.load(); }
@@ -91,8 +94,8 @@ public:
         return runner_.load(std::memory_order_relaxed) == os::this_thread();
     }
 
-    void add_watch(watch& added) {
-        watches_.add(added);
+    void add_watch(watch& added, const recording& place) {
+        watches_.add(added, place);
         backoff_.wait_began();
     }
 
@@ -124,10 +127,14 @@ public:
     /// for the next step, so that it cannot starve the GPU waits or the timers.
     bool step(clock::time_point now) noexcept {
         shortcuts_left = max_shortcuts;
-        const bool settled = watches_.poll(now);
-        if (settled) backoff_.wait_ended(now);
+        const bool settled = watches_.poll();
+        if (settled) backoff_.wait_ended(now, policy());
         watches_.resume_settled();
-        timers.post_due(now, queue);
+        while (next_due() <= now) {
+            timer& first = *timers.top();
+            first.leave_heap();
+            queue.post(*first.item);
+        }
         const std::size_t count = queue.size();
         for (std::size_t i = 0; i < count; ++i) {
             if (work* item = queue.pop()) item->run();
@@ -137,13 +144,12 @@ public:
 
     /// When the next step is due, unless something is posted before.
     clock::time_point next_look(clock::time_point now) noexcept {
-        if (watches_.empty()) return timers.next_due();
-        const clock::duration pause = backoff_.pause(now, {spin_.load(), longest_sleep()});
-        return std::min(now + pause, timers.next_due());
+        if (watches_.empty()) return next_due();
+        return std::min(now + backoff_.pause(now, policy()), next_due());
     }
 
     work_queue queue;
-    timer_heap timers;
+    intrusive_heap<timer> timers;
     intrusive_list<active_wait> active_waits;
     bool freezes_at_exit = false;  ///< its waits then stay suspended, where others would throw
 
@@ -157,6 +163,12 @@ private:
         std::stop_token token;
         intrusive_list<active_wait> waits;
     };
+
+    [[nodiscard]] wait_policy policy() const noexcept { return {spin_.load(), longest_sleep()}; }
+
+    [[nodiscard]] clock::time_point next_due() const noexcept {
+        return timers.top() != nullptr ? timers.top()->due : clock::time_point::max();
+    }
 
     watch_list watches_;
     stoppage* stoppage_ = nullptr;

@@ -3,7 +3,7 @@
 #include <cudrive/async/deadline.hpp>
 #include <cudrive/async/detail/promise.hpp>
 #include <cudrive/async/detail/scheduler.hpp>
-#include <cudrive/async/detail/timer_heap.hpp>
+#include <cudrive/async/detail/timer.hpp>
 #include <cudrive/async/detail/work_queue.hpp>
 #include <cudrive/async/wait_status.hpp>
 #include <cudrive/core/error.hpp>
@@ -59,7 +59,7 @@ public:
 
 protected:
     suspension(wait_limits limits, std::source_location where) noexcept
-        : own_stop_{std::move(limits.stop)}, timer_{limits.until.time(), this}, where_{where} {}
+        : own_stop_{std::move(limits.stop)}, timer_{limits.until.time(), *this}, where_{where} {}
 
     ~suspension() = default;
 
@@ -91,7 +91,7 @@ protected:
         // Each of these returns only when no thread of its own can still be in wake().
         if (on_stop_) ignore_stops();
         detach();
-        loop().timers.remove(timer_);
+        timer_.leave_heap();
         withdraw();
     }
 
@@ -154,8 +154,8 @@ private:
         return true;
     }
 
-    void arm() {
-        if (has_deadline()) loop().timers.add(timer_);
+    void arm() noexcept {
+        if (has_deadline()) loop().timers.push(timer_);
         if (env_.stop.stop_possible() || own_stop_.stop_possible()) heed_stops();
     }
 

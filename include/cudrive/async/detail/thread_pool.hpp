@@ -1,35 +1,50 @@
 #pragma once
 
 #include <cudrive/core/immortal.hpp>
+#include <cudrive/core/intrusive_heap.hpp>
 #include <cudrive/core/intrusive_list.hpp>
 #include <cudrive/core/process.hpp>
 #include <cudrive/core/service.hpp>
 
 #include <condition_variable>
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
 #include <source_location>
+#include <utility>
 
 namespace cudrive::inline v2::detail {
 
 /// Blocking work for a `thread_pool`.
-class pool_job : public list_hook<pool_job> {
+class pool_job : public list_hook<pool_job>, public heap_hook<pool_job> {
 public:
     virtual void execute() noexcept = 0;
 
-    /// Follows `execute`, under the pool's lock, which keeps the job alive until it returns.
+    /// Follows the last `execute`, under the pool's lock, which keeps the job alive until it
+    /// returns.
     virtual void executed() noexcept = 0;
 
+    [[nodiscard]] bool precedes(const pool_job& other) const noexcept {
+        return length_ != other.length_ ? length_ < other.length_ : arrival_ < other.arrival_;
+    }
+
 protected:
+    /// `length` is in any unit that the pool's jobs share.
+    explicit pool_job(std::size_t length) noexcept : length_{length} {}
     ~pool_job() = default;
+
+    bool again = false;  ///< it has given way, and `execute` is to be called once more
 
 private:
     friend class thread_pool;
 
+    std::size_t length_;
+    std::uint64_t arrival_ = 0;
     bool running_ = false;
 };
 
-/// Threads that start as they are needed, up to a limit, and then sleep until exit.
+/// Threads that start as they are needed, up to a limit, and then sleep until exit. They take the
+/// shortest job first. But one takes the oldest and sees it through, so that none starves.
 class thread_pool : service {
 public:
     template <std::size_t Limit, class Purpose>
@@ -49,24 +64,36 @@ public:
             ++threads_;
         }
         ++unfinished_;
-        jobs_.push_back(job);
-        work_.notify_one();
+        job.arrival_ = ++arrivals_;
+        list(job);
+    }
+
+    /// For a running job, between two steps: whether it should return from `execute` now, for a
+    /// much shorter one that has no thread. It then goes on later.
+    [[nodiscard]] bool give_way(pool_job& job) noexcept {
+        const std::scoped_lock lock{mutex_};
+        const pool_job* shortest = by_length_.top();
+        job.again = &job != oldest_ && unfinished_ > threads_ && shortest != nullptr &&
+                    shortest->length_ < job.length_ / 2;
+        return job.again;
     }
 
     /// Takes a job back if it has not begun, and says whether that was so.
     bool cancel(pool_job& job) noexcept {
         const std::scoped_lock lock{mutex_};
         if (!job.linked()) return false;
-        job.unlink();
+        unlist(job);
         --unfinished_;
         return true;
     }
 
     /// Returns when the pool has done with `job`, one way or the other.
     void cancel_or_join(pool_job& job) noexcept {
-        if (cancel(job)) return;
-        std::unique_lock lock{mutex_};
-        ended_.wait(lock, [&] { return !job.running_; });
+        while (!cancel(job)) {
+            std::unique_lock lock{mutex_};
+            ended_.wait(lock, [&] { return !job.running_; });
+            if (!job.linked()) return;
+        }
     }
 
 protected:
@@ -79,16 +106,33 @@ private:
         for (;;) {
             work_.wait(lock, [this] { return stopping() || !jobs_.empty(); });
             if (stopping()) return;
-            pool_job& job = *jobs_.pop_front();
+            pool_job& job = oldest_ == nullptr ? *(oldest_ = jobs_.front()) : *by_length_.top();
+            unlist(job);
             job.running_ = true;
             lock.unlock();
             job.execute();
             lock.lock();
             job.running_ = false;
-            job.executed();
-            --unfinished_;
+            if (oldest_ == &job) oldest_ = nullptr;
+            if (std::exchange(job.again, false)) {
+                list(job);
+            } else {
+                job.executed();
+                --unfinished_;
+            }
             ended_.notify_all();
         }
+    }
+
+    void list(pool_job& job) noexcept {
+        jobs_.push_back(job);
+        by_length_.push(job);
+        work_.notify_one();
+    }
+
+    static void unlist(pool_job& job) noexcept {
+        job.unlink();
+        job.leave_heap();
     }
 
     void wake_to_stop() noexcept final {
@@ -101,6 +145,9 @@ private:
     std::condition_variable work_;
     std::condition_variable ended_;
     intrusive_list<pool_job> jobs_;
+    intrusive_heap<pool_job> by_length_;
+    pool_job* oldest_ = nullptr;  // the running one that was taken for its age
+    std::uint64_t arrivals_ = 0;
     std::size_t threads_ = 0;
     std::size_t unfinished_ = 0;
 };

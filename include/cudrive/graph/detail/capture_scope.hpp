@@ -3,10 +3,10 @@
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/core/immovable.hpp>
 #include <cudrive/core/scope_guard.hpp>
-#include <cudrive/gpu/detail/stream_table.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/lifetime/graph_contents.hpp>
 #include <cudrive/lifetime/stream_operation.hpp>
+#include <cudrive/lifetime/stream_table.hpp>
 
 #include <cuda.h>
 

@@ -8,11 +8,14 @@
 #include <cudrive/kernel/launch_config.hpp>
 #include <cudrive/lifetime/graph_contents.hpp>
 #include <cudrive/lifetime/handle_resource.hpp>
+#include <cudrive/lifetime/queue_depth.hpp>
 #include <cudrive/lifetime/stream_operation.hpp>
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cstddef>
 #include <mutex>
 #include <optional>
 #include <system_error>
@@ -59,6 +62,9 @@ public:
             });
             if (lasting) prepared_for_ = weak_ref{&op.line()};
         }
+        last_stream = weak_ref{&op.line()};
+        const stream_lock::guard turn = op.admit(
+            queue_depth::operation + (std::exchange(patched_, 0) * queue_depth::patched_node));
         op.call(cu::GraphLaunch, handle, op.stream());
     }
 
@@ -74,6 +80,7 @@ public:
         std::swap(kept_, kept);
         nodes_.clear();
         updated = true;
+        if (cu::GraphGetNodes(next.handle, nullptr, &patched_) != CUDA_SUCCESS) patched_ = 0;
     }
 
     /// `apply` gives `node` this shape and what `op` has taken, or throws.
@@ -83,6 +90,7 @@ public:
         sort_by_node();
         changed_node& entry = nodes_[node];
         apply();
+        patched_ = std::min(patched_ + 1, nodes_.size());
         entry.shape = shape;
         entry.kept.swap(op.taken);
     }
@@ -142,6 +150,7 @@ private:
     std::unordered_map<CUgraphNode, changed_node> nodes_;
     weak_ref<timeline> prepared_for_;  // a stream that all it keeps has been used on
     ref<stream_state> stand_in_;
+    std::size_t patched_ = 0;  // nodes that the next launch may have to send anew
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -63,7 +63,7 @@ inline void wait_for_users(const stream& consumer, const stream& home, resource&
         if (!placed)
             op.refuse(std::errc::operation_not_supported,
                       "a stream that used it is being captured");
-        if (!line->finished()) placed->hold_up(op.stream(), op);
+        if (!line->finished()) op.line().wait_for(*placed, op);
         op.line().follow(end);
     }
 }

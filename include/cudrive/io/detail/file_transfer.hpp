@@ -73,10 +73,10 @@ public:
             check(cufile::DriverOpen, cufile::open_driver());
             check(cufile::HandleRegister, file_->register_once(*access::state(plan_.home)->device));
         };
-        const auto work = [this](piece_dealer& dealer, const std::stop_token& stop) {
+        const auto work = [this](const piece_source& deal) {
             const operation op = plan_.begin();
             const auto lane = plan_.revocable() ? std::make_unique<stream>(plan_.home) : nullptr;
-            while (const std::optional<piece> next = dealer.deal(stop)) {
+            while (const std::optional<piece> next = deal()) {
                 const auto move = [&](const call_site& /*site*/) {
                     move_all(*next, [this](piece rest) {
                         return reading() ? call(cufile::Read, rest) : call(cufile::Write, rest);

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <stop_token>
 #include <utility>
@@ -65,16 +66,33 @@ private:
     std::atomic<std::size_t> next_{0};
 };
 
-/// Runs `work(dealer, stop)` on up to `most` helpers, and ends when they all have.
+/// Gives a helper its next piece; nothing if it is to return.
+using piece_source = std::function<std::optional<piece>()>;
+
+/// One helper's part in a transfer. Between pieces it gives way to much smaller transfers.
+template <class Work>
+struct helper_share {
+    void run_steps(const std::stop_token& stop, const std::function<bool()>& give_way) const {
+        if (dealer->empty()) return;
+        const scope_fail give_up{[&] { dealer->halt(); }};
+        bool begun = false;
+        (*work)([&]() -> std::optional<piece> {
+            if (std::exchange(begun, true) && !dealer->empty() && give_way()) return std::nullopt;
+            return dealer->deal(stop);
+        });
+    }
+
+    std::size_t length;
+    piece_dealer* dealer;
+    const Work* work;
+};
+
+/// Runs `work(piece_source)` on up to `most` helpers, as often as it takes, and ends when they all
+/// have.
 template <class Work>
 task<> share_out(const transfer_plan& plan, Work work, std::size_t most = staging_pool::threads) {
     piece_dealer dealer{plan};
-    const auto help = [&dealer, &work](const std::stop_token& stop) {
-        if (dealer.empty()) return;
-        const scope_fail give_up{[&] { dealer.halt(); }};
-        work(dealer, stop);
-    };
-
+    const helper_share<Work> help{plan.bytes, &dealer, &work};
     std::vector<task<>> helpers;
     while (helpers.size() < std::min(dealer.count(), most)) {
         helpers.push_back(as_task(offload_to<staging_pool>(help, plan.where)));

@@ -47,17 +47,16 @@ public:
         reporting_errors([&] {
             if (!finished_) wait_quietly();
             for (const slot& each : slots_) {
-                if (each.block != nullptr)
-                    pinned_store::of(home).recycle(each.block, staging_pool::block_bytes);
+                if (each.block != nullptr) pinned_store::of(home).recycle(each.block);
             }
         });
     }
 
-    void run(piece_dealer& dealer, const std::stop_token& stop) {
+    void run(const piece_source& deal) {
         for (std::size_t turn = 0; !finished_; ++turn) {
             slot& current = slots_[turn % 2];
             finish(current);
-            if (const std::optional<piece> next = dealer.deal(stop)) {
+            if (const std::optional<piece> next = deal()) {
                 begin(current, *next);
             } else {
                 finish(slots_[(turn + 1) % 2]);
@@ -75,15 +74,16 @@ private:
 
     void begin(slot& free, piece next) {
         if (free.block == nullptr) {
-            free.block = static_cast<std::byte*>(pinned_store::of(*access::state(plan_->home))
-                                                     .allocate(staging_pool::block_bytes, site_));
+            const std::size_t bytes = std::min(staging_pool::block_bytes, plan_->bytes);
+            free.block = static_cast<std::byte*>(
+                pinned_store::of(*access::state(plan_->home)).allocate(bytes, site_));
         }
         if (plan_->uploading) (*host_)(free.block, next);
         CUdeviceptr from = device_address(plan_->on_device + next.offset);
         CUdeviceptr to = device_address(free.block);
         if (plan_->uploading) std::swap(from, to);
         plan_->move_on(stream_, [&](const stream_operation& op) {
-            op.call(cu::MemcpyAsync, to, from, next.bytes, op.stream());
+            op.enqueue(cu::MemcpyAsync, to, from, next.bytes, op.stream());
         });
         stream_.record(free.copied, plan_->where);
         free.in_flight = next;
@@ -115,12 +115,11 @@ private:
 
 /// Carries out `plan` through pinned blocks. Both arguments must last until it ends.
 inline task<> staged_copy(const transfer_plan& plan, const host_half& host) {
-    const auto work = [&plan, &host](piece_dealer& dealer, const std::stop_token& stop) {
-        staging_lane{plan, host}.run(dealer, stop);
+    const auto work = [&plan, &host](const piece_source& deal) {
+        staging_lane{plan, host}.run(deal);
     };
     // Fewer lanes, if the pinned cache's limit leaves no room for them all.
-    const memory_stats pinned = pinned_store::of(*access::state(plan.home)).stats();
-    const std::size_t room = pinned.limit - std::min(pinned.used, pinned.limit);
+    const std::size_t room = pinned_store::of(*access::state(plan.home)).room();
     const std::size_t lanes = room / (2 * staging_pool::block_bytes);
     return share_out(plan, work, std::clamp<std::size_t>(lanes, 1, staging_pool::threads));
 }

@@ -24,7 +24,7 @@ public:
     void claim(const ipc_ticket& buffer, const call_site& site) {
         if (try_claim(buffer)) return;
         // It may have been dropped, and be free to go by now.
-        release_queue::of(*context->device).sweep(/*slow_too=*/true);
+        release_queue::of(*context->device).sweep_all();
         if (try_claim(buffer)) return;
         site.refuse(std::errc::device_or_resource_busy,
                     "it is open here already: use that buffer, or drop it and call drain()");
@@ -69,7 +69,7 @@ class imported_block final : public standalone_block {
 public:
     imported_block(const stream_operation& op, const ref<pool_import>& pool,
                    const ipc_ticket& buffer)
-        : standalone_block{op, cu::MemFree,
+        : standalone_block{op, buffer.bytes(), cu::MemFree,
                            [&](const call_site& site) { return pool->open(buffer, site); }},
           pool_{pool},
           buffer_{buffer} {}

@@ -42,6 +42,8 @@ struct ipc_ticket {
         }
     }
 
+    [[nodiscard]] std::size_t bytes() const noexcept { return count * element_size; }
+
     driver_bytes opaque{};
     kind what{};
     std::uint64_t element_size = 0;

@@ -5,6 +5,7 @@
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/kernel/kernel_attributes.hpp>
 #include <cudrive/kernel/library.hpp>
+#include <cudrive/lifetime/queue_depth.hpp>
 #include <cudrive/lifetime/resource.hpp>
 
 #include <cuda.h>
@@ -33,7 +34,7 @@ struct kernel_state final : counted {
                     " (the library has none of that name; is it declared extern \"C\"?)");
         }
         op.check(cu::LibraryGetKernel, found);
-        // This loads the code now, which would otherwise stall the first launch.
+        // If the library has not loaded the code, this does. Else the first launch would stall.
         op.call(cu::KernelGetFunction, &function, handle);
         op.call(cu::FuncGetAttribute, &max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
                 function);
@@ -46,6 +47,7 @@ struct kernel_state final : counted {
             if (result == CUDA_ERROR_INVALID_VALUE) break;  // past the last
             op.check(cu::KernelGetParamInfo, result);
             parameters.push_back(next);
+            weight = queue_depth::of_launch(next.offset + next.size);
         }
     }
 
@@ -73,6 +75,7 @@ struct kernel_state final : counted {
     std::string launching;  // for errors; made once, so that a launch allocates nothing
     CUkernel handle = nullptr;
     CUfunction function = nullptr;
+    queue_depth::weight weight = queue_depth::operation;
     int max_threads = 0;
     bool knows_parameters = false;
     std::vector<kernel_parameter> parameters;

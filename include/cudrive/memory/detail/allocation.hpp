@@ -39,10 +39,11 @@ ref<memory_block> allocate_as(stream_operation& op, std::size_t bytes) {
         return make_ref<pinned_block>(op, bytes);
     } else {
         managed_allocation.require(op.context().device->handle, op);
-        return make_ref<standalone_block>(op, cu::MemFree, [bytes](const call_site& site) {
+        return make_ref<standalone_block>(op, bytes, cu::MemFree, [&](const call_site& site) {
             CUdeviceptr address = 0;
-            const CUresult result =
-                try_call(cu::MemAllocManaged, &address, bytes, CU_MEM_ATTACH_GLOBAL);
+            const CUresult result = release_queue::of(*op.context().device).retry_if_short([&] {
+                return try_call(cu::MemAllocManaged, &address, bytes, CU_MEM_ATTACH_GLOBAL);
+            });
             if (result != CUDA_SUCCESS)
                 site.fail(cu::MemAllocManaged, result, " (", bytes, " bytes)");
             return address;

@@ -5,6 +5,7 @@
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/gpu/device_attributes.hpp>
 #include <cudrive/memory/detail/box.hpp>
+#include <cudrive/memory/detail/copy_list.hpp>
 #include <cudrive/memory/extent.hpp>
 
 #include <cuda.h>
@@ -54,6 +55,19 @@ inline bool box_writes(const CUDA_MEMCPY3D& copy, CUdeviceptr start, std::size_t
         if (y < copy.Height && slice + (y * copy.dstPitch) < start + bytes) return true;
     }
     return false;
+}
+
+/// A copy from memory to memory, row by row.
+inline copy_list rows_of(const CUDA_MEMCPY3D& copy) {
+    copy_list rows;
+    for (std::size_t z = 0; z < copy.Depth; ++z) {
+        for (std::size_t y = 0; y < copy.Height; ++y) {
+            rows.add(copy.srcDevice + (((z * copy.srcHeight) + y) * copy.srcPitch),
+                     copy.dstDevice + (((z * copy.dstHeight) + y) * copy.dstPitch),
+                     copy.WidthInBytes);
+        }
+    }
+    return rows;
 }
 
 /// Checks a copy of `size` elements, which is not empty, and describes it.

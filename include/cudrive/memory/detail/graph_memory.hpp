@@ -110,7 +110,8 @@ private:
         if (home().capture_id(op) != local_to) return;
         for (const ref<timeline>& line : uses().all()) {
             if (line.get() == &home() || line->capture_id(op) != local_to) continue;
-            marker::place_event(line->context(), line->handle(), op).hold_up(home().handle(), op);
+            const marker end{line->context(), line->handle(), op};
+            home().wait_for(end.handle(), /*capturing=*/true, op);
         }
         op.call(cu::MemFreeAsync, device_address(data), home().handle());
         allocation().freed_by_node();

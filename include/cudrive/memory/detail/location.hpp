@@ -3,6 +3,7 @@
 
 #include <cudrive/driver/driver_state.hpp>
 #include <cudrive/lifetime/stream_operation.hpp>
+#include <cudrive/memory/detail/copy_list.hpp>
 
 #include <cuda.h>
 
@@ -47,20 +48,25 @@ inline CUcontext context_holding(CUdeviceptr address, driver_state& all, const c
     CUcontext source = context_holding(from, all, op);
     CUcontext destination = context_holding(to, all, op);
     if (source != nullptr && destination != nullptr && source != destination) {
-        op.call(cu::MemcpyPeerAsync, to, destination, from, source, bytes, op.stream());
+        op.enqueue(cu::MemcpyPeerAsync, to, destination, from, source, bytes, op.stream());
         return;
     }
     // A default stream's handle would mean another stream in another context.
     CUcontext holder = source != nullptr ? source : destination;
     const context_guard current{is_default_stream(op.stream()) ? nullptr : holder, op};
-    op.call(cu::MemcpyAsync, to, from, bytes, op.stream());
+    op.enqueue(cu::MemcpyAsync, to, from, bytes, op.stream());
 }
 
 /// Queues a copy. The plain call turns down pooled or mapped memory that the calling context has
 /// no access to, and only then is it worth asking whose memory that is.
-inline void copy_bytes(const stream_operation& op, CUdeviceptr from, CUdeviceptr to,
-                       std::size_t bytes) {
-    const CUresult result = try_call(cu::MemcpyAsync, to, from, bytes, op.stream());
+inline void copy_bytes(stream_operation& op, CUdeviceptr from, CUdeviceptr to, std::size_t bytes,
+                       bool both_pinned) {
+    if (both_pinned && !op.capturing()) return copy_list{{from}, {to}, {bytes}}.enqueue_on_host(op);
+    const auto enqueue = [&] {
+        const stream_lock::guard turn = op.admit();
+        return try_call(cu::MemcpyAsync, to, from, bytes, op.stream());
+    };
+    const CUresult result = enqueue();
     if (result == CUDA_ERROR_INVALID_VALUE) {
         copy_among_devices(op, from, to, bytes);
     } else {

@@ -11,7 +11,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <exception>
+#include <memory>
 #include <mutex>
+#include <new>
 #include <source_location>
 #include <utility>
 
@@ -39,26 +42,28 @@ public:
 class pinned_block final : public memory_block {
 public:
     pinned_block(const stream_operation& op, std::size_t bytes)
-        : memory_block{op}, store_{&pinned_store::of(op.context())}, bytes_{bytes} {
+        : memory_block{op}, store_{&pinned_store::of(op.context())} {
         data = store_->allocate(bytes, op);
     }
 
+    [[nodiscard]] bool is_pinned() const noexcept override { return true; }
+
 private:
-    void release() override { store_->recycle(data, bytes_); }
+    void release() override { store_->recycle(data); }
 
     pinned_store* store_;
-    std::size_t bytes_;
 };
 
-/// Memory that is in no pool of ours. The call that gives it back may wait for running kernels.
+/// Memory that is in no pool of ours. The call that gives it back waits for running kernels.
 class standalone_block : public memory_block {
 public:
     using closer = api::entry_point<CUresult(CUdeviceptr)>;
 
     /// `open(op)` gives the address.
     template <class Open>
-    standalone_block(const stream_operation& op, const closer& close, Open open)
-        : memory_block{op, release_mode::slow}, close_{&close} {
+    standalone_block(const stream_operation& op, std::size_t bytes, const closer& close, Open open)
+        : memory_block{op, release_mode::stalling}, close_{&close} {
+        held_bytes = bytes;
         data = to_pointer(open(operation{op.context(), op.doing, op.where}));
     }
 
@@ -75,7 +80,9 @@ class pool_block final : public memory_block {
 public:
     pool_block(const stream_operation& op, std::size_t bytes, pool_ref pool)
         : memory_block{op}, pool_{std::move(pool)}, bytes_{bytes} {
-        data = pool_.allocate(bytes, op.stream(), op);
+        if (!op.line().owed.empty())
+            op.line().catch_up(op);  // it may get the memory of those frees
+        data = pool_.allocate(bytes, op.line(), op);
         if (pool_.shareable()) {
             shared = sharing::by_pool;
         } else {
@@ -87,33 +94,59 @@ private:
     // The usual case takes no event and no wait: memory that only its home has used.
     [[gnu::flatten]] void dispose() noexcept override {
         if (!callable() || pool_.shareable() || !uses().only_at_home()) return dispose_later();
-        std::unique_lock uncaptured = home().outside_capture();
-        if (!uncaptured) return dispose_later();
+        stream_lock::guard entered = home().enter_at_once();
+        if (!entered) return dispose_when_able();
         reporting_errors([&] {
-            const std::unique_lock until_freed = std::move(uncaptured);
             const relaxed_capture relaxed;
-            free_in(home().handle());
+            const scope_exit refund{[&] { pool_->refund(bytes_, &home()); }};
+            const stream_lock::guard until_freed = std::move(entered);
+            pool_.free(data, home().context(), home().handle(), freeing());
         });
         destroy();
     }
 
+    // If another thread is in the way, the free still takes its turn in the stream, or a loop that
+    // is far ahead of the GPU would get new memory each time. This lasts until that has happened.
+    [[gnu::noinline]] void dispose_when_able() noexcept {
+        if (home().depth.crowded() && !home().in_our_capture()) {
+            try {
+                auto failure = std::make_shared<std::exception_ptr>();
+                home().owed.add([pool = pool_, memory = data, line = &home(), site = freeing(),
+                                 failure]() noexcept {
+                    try {
+                        const relaxed_capture relaxed;
+                        pool.free(memory, line->context(), line->handle(), site);
+                    } catch (...) {
+                        *failure = std::current_exception();
+                    }
+                });
+                owed_free_ = std::move(failure);
+                const relaxed_capture relaxed;
+                pool_->refund(bytes_, &home());
+            } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): `release` frees it
+            }
+        }
+        dispose_later();
+    }
+
     [[gnu::noinline]] void dispose_later() noexcept { resource::dispose(); }
 
-    void release() override { free_in(home().context().private_stream(freeing())); }
+    void release() override {
+        if (owed_free_ && *owed_free_) std::rethrow_exception(*owed_free_);
+        if (owed_free_) return;
+        const scope_exit refund{[&] { pool_->refund(bytes_); }};
+        context_state& context = home().context();
+        pool_.free(data, context, context.private_stream(freeing()), freeing());
+    }
 
     call_site freeing() noexcept {
         return {"freeing device memory", home().context().ordinal(),
                 std::source_location::current()};
     }
 
-    void free_in(CUstream stream) {
-        const call_site site = freeing();
-        const context_guard current = home().context().enter_for(stream, site);
-        pool_.free(data, bytes_, home().context(), stream, site);
-    }
-
     pool_ref pool_;
     std::size_t bytes_;
+    std::shared_ptr<std::exception_ptr> owed_free_;  // how that went, if its home is to make it
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -1,26 +1,30 @@
 #pragma once
 
-#include <cudrive/core/error_handler.hpp>
+#include <cudrive/core/error.hpp>
 #include <cudrive/core/scope_guard.hpp>
+#include <cudrive/driver/address.hpp>
 #include <cudrive/driver/extension.hpp>
 #include <cudrive/driver/operation.hpp>
-#include <cudrive/lifetime/resource.hpp>
+#include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/memory/detail/chunk_allocator.hpp>
+#include <cudrive/memory/detail/pinned_chunk.hpp>
 #include <cudrive/memory/memory_stats.hpp>
 
 #include <cuda.h>
 
 #include <algorithm>
-#include <array>
+#include <atomic>
 #include <bit>
 #include <cstddef>
+#include <map>
 #include <mutex>
 #include <system_error>
 #include <utility>
 
 namespace cudrive::inline v2::detail {
 
-/// One context's pinned host memory. Blocks are kept for reuse, because freeing one waits for all
-/// running kernels, and holds up every launch meanwhile.
+/// One context's pinned host memory. Getting and freeing that is slow, so it keeps chunks and cuts
+/// blocks of any size from them. Idle chunks go once it has over twice the most that was in use.
 class pinned_store final : public extension {
 public:
     explicit pinned_store(context_state& home)
@@ -29,150 +33,138 @@ public:
     static pinned_store& of(context_state& home) { return home.pinned.get<pinned_store>(home); }
 
     void* allocate(std::size_t bytes, const call_site& site) {
-        const size_class size{bytes};
+        const std::size_t size = chunk_allocator::block_size(bytes);
         for (bool last_try = false;; last_try = true) {
-            if (void* kept = reuse(size)) return kept;
-            if (charge(size.bytes)) {
-                if (void* fresh = from_driver(size.bytes, last_try, site)) return fresh;
-                trim(0);
-                releases_->sweep(/*slow_too=*/true);
-            } else if (last_try) {
-                const memory_stats now = stats();
-                site.refuse(std::errc::not_enough_memory, size.bytes, " bytes, with ", now.used,
-                            " in use, would pass the pinned cache's limit of ", now.limit);
+            std::unique_lock lock{mutex_};
+            if (const auto kept = fits(blocks_.used(), size) ? blocks_.take(size) : 0) {
+                peak_ = std::max(peak_, blocks_.used());
+                return to_pointer(kept);
             }
-            releases_->sweep();  // dropped buffers may be free to go by now
+            const std::size_t chunk = make_way(size, /*ample=*/!last_try);
+            if (chunk == 0 && last_try) {
+                site.refuse(std::errc::not_enough_memory, size, " bytes, with ", blocks_.used(),
+                            " in use in chunks of ", occupied(),
+                            ", would pass the pinned cache's limit of ", limit_);
+            }
+            lock.unlock();
+            if (chunk == 0) {
+                releases_->sweep();  // dropped buffers may be free to go by now
+            } else if (void* fresh = grow(chunk, size, last_try, site)) {
+                return fresh;
+            } else {
+                releases_->sweep();
+                trim(0);
+                releases_->sweep_all();
+            }
         }
     }
 
     /// Takes back a block that no stream uses any more.
-    void recycle(void* memory, std::size_t bytes) {
-        const size_class size{bytes};
-        {
-            const std::scoped_lock lock{mutex_};
-            block*& list = kept_[size.index];
-            list = ::new (memory) block{.next = list, .bytes = size.bytes};
-            stats_.used -= size.bytes;
-        }
-        keep_within_limit();
+    void recycle(void* memory) {
+        const std::scoped_lock lock{mutex_};
+        blocks_.give_back(device_address(memory));
+        keep_within_bounds(blocks_.used(), 0);
     }
 
-    /// Lets go of idle blocks, the largest first, until at most `keep` bytes are reserved.
+    /// Lets go of idle chunks until at most `keep` bytes are reserved, and forgets the peak.
     void trim(std::size_t keep) {
-        if (stats().reserved <= keep) return;
-        const ref<eviction> leaving = make_ref<eviction>(*context_);
         const std::scoped_lock lock{mutex_};
-        for (std::size_t size = kept_.size(); size-- > 0;) {
-            block*& list = kept_[size];
-            while (list != nullptr && stats_.reserved > keep) {
-                block* evicted = std::exchange(list, list->next);
-                stats_.reserved -= evicted->bytes;
-                evicted->next = std::exchange(leaving->blocks, evicted);
-            }
-        }
+        evict_down_to(keep);
+        peak_ = std::max(blocks_.used(), std::min(peak_, keep));
     }
 
     void set_limit(std::size_t bytes) {
-        {
-            const std::scoped_lock lock{mutex_};
-            stats_.limit = bytes;
-        }
-        keep_within_limit();
+        const std::scoped_lock lock{mutex_};
+        limit_ = bytes;
+        keep_within_bounds(blocks_.used(), 0);
     }
 
     memory_stats stats() {
         const std::scoped_lock lock{mutex_};
-        return stats_;
+        return {blocks_.used(), reserved_, limit_};
+    }
+
+    /// What the limit leaves for certain.
+    std::size_t room() {
+        const std::scoped_lock lock{mutex_};
+        return limit_ - std::min(limit_, occupied());
     }
 
     void retire() noexcept override {
-        for (block*& list : kept_) {
-            while (list != nullptr) cu::MemFreeHost(std::exchange(list, list->next));
+        while (blocks_.idle() > 0) {
+            try {
+                chunks_.extract(blocks_.remove_idle()).mapped()->free({});
+            } catch (...) {  // NOLINT(bugprone-empty-catch): its context has taken it along
+            }
         }
     }
 
 private:
-    /// What an idle block holds.
-    struct block {
-        block* next;
-        std::size_t bytes;
-    };
-
-    /// Four sizes to each doubling, so that less than a fifth of a block is wasted.
-    struct size_class {
-        explicit size_class(std::size_t wanted) noexcept {
-            const std::size_t last_byte = std::max(wanted, std::size_t{256}) - 1;
-            const auto shift = static_cast<std::size_t>(std::bit_width(last_byte)) - 3;
-            const std::size_t steps = (last_byte >> shift) + 1;  // 5 to 8
-            bytes = steps << shift;
-            index = (4 * shift) + steps - 5;
-        }
-        std::size_t bytes;
-        std::size_t index;
-    };
-
-    struct eviction final : resource {
-        explicit eviction(const context_state& owner)
-            : resource{*owner.device, release_mode::slow}, context{&owner} {}
-
-        void release() override {
-            const operation op{*context, "freeing pinned memory"};
-            while (blocks != nullptr) {
-                block* freed = std::exchange(blocks, blocks->next);
-                reporting_errors([&] { op.call(cu::MemFreeHost, freed); });
-            }
-        }
-
-        const context_state* context;
-        block* blocks = nullptr;
-    };
-
-    void* reuse(size_class size) noexcept {
-        const std::scoped_lock lock{mutex_};
-        block*& list = kept_[size.index];
-        if (list == nullptr) return nullptr;
-        stats_.used += size.bytes;
-        return std::exchange(list, list->next);
-    }
-
-    bool charge(std::size_t bytes) noexcept {
-        const std::scoped_lock lock{mutex_};
-        if (stats_.used > stats_.limit || bytes > stats_.limit - stats_.used) return false;
-        stats_.used += bytes;
-        stats_.reserved += bytes;
-        return true;
-    }
-
-    void refund(std::size_t bytes) noexcept {
-        const std::scoped_lock lock{mutex_};
-        stats_.used -= bytes;
-        stats_.reserved -= bytes;
-    }
-
-    void keep_within_limit() { trim(stats().limit); }
-
-    // Allocates what has been charged. Null, before the last try, if memory ran out.
-    void* from_driver(std::size_t bytes, bool last_try, const call_site& site) {
-        void* memory = nullptr;
+    // Adds a chunk that has been counted as reserved. Null, before the last try, if memory ran out.
+    void* grow(std::size_t bytes, std::size_t first_block, bool last_try, const call_site& site) {
+        bool added = false;
         const scope_exit settle{[&] {
-            if (memory == nullptr) refund(bytes);
+            const std::scoped_lock lock{mutex_};
+            if (!added) reserved_ -= bytes;
         }};
-        keep_within_limit();
         const operation op{*context_, site.doing, site.where};
-        void* made = nullptr;
-        const CUresult result = try_call(cu::MemHostAlloc, &made, bytes,
-                                         CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
-        if (result == CUDA_SUCCESS) return memory = made;
-        if (!last_try && result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
-        op.fail(cu::MemHostAlloc, result, " (", bytes, " bytes)");
+        const auto chunk = make_ref<pinned_chunk>(*context_, unfreed_);
+        const CUresult result = chunk->allocate(bytes, op);
+        if (result == CUDA_ERROR_OUT_OF_MEMORY && !last_try) return nullptr;
+        if (result != CUDA_SUCCESS) op.fail(cu::MemHostAlloc, result, " (", bytes, " bytes)");
+
+        const std::scoped_lock lock{mutex_};
+        const auto kept = chunks_.emplace(chunk->start, chunk).first;
+        const scope_fail undo{[&] { chunks_.erase(kept); }};
+        blocks_.add(chunk->start, bytes, first_block);
+        peak_ = std::max(peak_, blocks_.used());
+        added = true;
+        return to_pointer(chunk->start);
+    }
+
+    // The rest need the lock.
+
+    [[nodiscard]] std::size_t occupied() const noexcept { return reserved_ - blocks_.idle(); }
+
+    [[nodiscard]] bool fits(std::size_t taken, std::size_t more) const noexcept {
+        return taken <= limit_ && more <= limit_ - taken;
+    }
+
+    // Counts a chunk for this block as reserved, and gives its size; 0 if the limit is in the way.
+    std::size_t make_way(std::size_t block, bool ample) {
+        const std::size_t unit =
+            std::clamp(std::bit_floor(limit_ / 16), std::size_t{256}, chunk_allocator::least_chunk);
+        std::size_t chunk = chunk_allocator::round_up(block, unit);
+        if (!ample || !fits(occupied(), chunk)) chunk = block;
+        if (!fits(occupied(), chunk)) return 0;
+        keep_within_bounds(blocks_.used() + block, chunk);
+        reserved_ += chunk;
+        return chunk;
+    }
+
+    void keep_within_bounds(std::size_t used, std::size_t coming) {
+        const std::size_t peak = std::min(std::max(peak_, used), no_limit / 4);
+        const std::size_t most = std::min(limit_, (2 * peak) + chunk_allocator::least_chunk);
+        evict_down_to(most - std::min(most, coming));
+        // The limit is on what is pinned, so under it the freeing cannot wait for a quiet moment.
+        const std::size_t pinned = unfreed_.load();
+        if (pinned > reserved_ && !fits(pinned, coming)) releases_->stop_putting_off();
+    }
+
+    void evict_down_to(std::size_t keep) {
+        while (reserved_ > keep && blocks_.idle() > 0)
+            reserved_ -= chunks_.extract(blocks_.remove_idle()).mapped()->held_bytes;
     }
 
     const context_state* context_;
     release_queue* releases_;
-
+    std::atomic<std::size_t> unfreed_{0};  // with the chunks that the release queue has
     std::mutex mutex_;
-    std::array<block*, 256> kept_{};
-    memory_stats stats_;
+    chunk_allocator blocks_;
+    std::map<CUdeviceptr, ref<pinned_chunk>> chunks_;
+    std::size_t reserved_ = 0;  // with those that are being made
+    std::size_t peak_ = 0;
+    std::size_t limit_ = no_limit;
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -14,6 +14,7 @@
 #include <cudrive/driver/guards.hpp>
 #include <cudrive/lifetime/marker.hpp>
 #include <cudrive/lifetime/resource.hpp>
+#include <cudrive/lifetime/timeline.hpp>
 #include <cudrive/memory/detail/pending_frees.hpp>
 #include <cudrive/memory/detail/pool_state.hpp>
 
@@ -43,9 +44,12 @@ struct owned_pool final : resource {
     [[nodiscard, gnu::cold]] void* allocate_in_own_stream(std::size_t bytes,
                                                           const call_site& site) {
         const relaxed_capture relaxed;
-        void* memory = pool.allocate(bytes, own_stream, site);
+        void* memory = pool.allocate(bytes, own_stream, nullptr, site);
         const CUresult result = try_call(cu::StreamSynchronize, own_stream);
-        if (result != CUDA_SUCCESS) pool.free(memory, bytes, own_stream, site);
+        if (result != CUDA_SUCCESS) {
+            pool.refund(bytes);
+            cu::MemFreeAsync(device_address(memory), own_stream);
+        }
         site.check(cu::StreamSynchronize, result);
         return memory;
     }
@@ -86,27 +90,26 @@ struct pool_ref {
 
     [[nodiscard]] bool shareable() const noexcept { return owner && owner->pool.shareable(); }
 
-    void* allocate(std::size_t bytes, CUstream stream, const call_site& site) const {
+    void* allocate(std::size_t bytes, timeline& line, const call_site& site) const {
         return shareable() ? owner->allocate_in_own_stream(bytes, site)
-                           : (*this)->allocate(bytes, stream, site);
+                           : (*this)->allocate(bytes, line.handle(), &line, site);
     }
 
-    /// Needs relaxed capture mode. A shareable pool ignores `stream`: its work must be done.
-    void free(void* memory, std::size_t bytes, context_state& context, CUstream stream,
-              const call_site& site) const {
-        if (owner) return free_owned(memory, bytes, context, stream, site);
-        (*this)->free(memory, bytes, stream, site);
+    /// Needs relaxed capture mode, and a `refund`. A shareable pool ignores `stream`: its work must
+    /// be done.
+    void free(void* memory, context_state& context, CUstream stream, const call_site& site) const {
+        const context_guard current = context.enter_for(stream, site);
+        site.call(cu::MemFreeAsync, device_address(memory),
+                  shareable() ? owner->own_stream : stream);
+        if (owner && !shareable()) note_free(context, stream, site);
     }
 
     device_state* device = nullptr;
     ref<owned_pool> owner{};
 
 private:
-    [[gnu::noinline]] void free_owned(void* memory, std::size_t bytes, context_state& context,
-                                      CUstream stream, const call_site& site) const {
-        if (shareable()) return owner->pool.free(memory, bytes, owner->own_stream, site);
-        owner->pool.free(memory, bytes, stream, site);
-
+    [[gnu::noinline]] void note_free(context_state& context, CUstream stream,
+                                     const call_site& site) const {
         // Someone else's context may be destroyed, with its events, after the next drain.
         const context_state* primary = context.device->primary.load();
         const bool lasting = primary != nullptr && primary->handle() == context.root();

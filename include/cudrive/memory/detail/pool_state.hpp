@@ -10,7 +10,9 @@
 #include <cudrive/driver/guards.hpp>
 #include <cudrive/driver/spares.hpp>
 #include <cudrive/lifetime/release_queue.hpp>
+#include <cudrive/lifetime/timeline.hpp>
 #include <cudrive/memory/detail/pool_access.hpp>
+#include <cudrive/memory/detail/queued_frees.hpp>
 #include <cudrive/memory/memory_stats.hpp>
 
 #include <cuda.h>
@@ -19,6 +21,7 @@
 #include <atomic>
 #include <cstddef>
 #include <optional>
+#include <source_location>
 #include <system_error>
 
 namespace cudrive::inline v2::detail {
@@ -48,20 +51,24 @@ public:
             [this](CUmemoryPool unused) { discard(unused); });
     }
 
-    void* allocate(std::size_t bytes, CUstream stream, const call_site& site) {
+    /// `line` is that of `stream`, if the program can free into it.
+    void* allocate(std::size_t bytes, CUstream stream, timeline* line, const call_site& site) {
         const relaxed_capture relaxed;
-        CUmemoryPool pool = handle(site);
+        const request wanted{bytes, handle(site), stream, line};
         CUdeviceptr address = 0;
-        const std::optional<CUresult> result = try_allocate(address, bytes, pool, stream);
-        return result == CUDA_SUCCESS ? to_pointer(address)
-                                      : retry(result, bytes, pool, stream, site);
+        const std::optional<CUresult> result = try_allocate(address, wanted);
+        return result == CUDA_SUCCESS ? to_pointer(address) : retry(result, wanted, site);
     }
 
-    /// Needs relaxed capture mode.
-    void free(void* memory, std::size_t bytes, CUstream stream, const call_site& site) {
+    /// Follows a free. One that `line` has yet to reach still counts toward the limit, but for that
+    /// stream's own allocations. Needs relaxed capture mode.
+    void refund(std::size_t bytes, timeline* line = nullptr) noexcept {
+        if (line != nullptr && limit_.load() != no_limit) queued_.add(bytes, *line);
         used_ -= bytes;
-        site.call(cu::MemFreeAsync, device_address(memory), stream);
     }
+
+    /// Lets go of the streams whose frees are known to be done.
+    void tidy() noexcept { queued_.forget_reached(); }
 
     pool_stats stats(const call_site& site) {
         const relaxed_capture relaxed;
@@ -111,6 +118,13 @@ public:
     }
 
 private:
+    struct request {
+        std::size_t bytes;
+        CUmemoryPool pool;
+        CUstream stream;
+        timeline* line;
+    };
+
     static void write(CUmemoryPool pool, CUmemPool_attribute which, cuuint64_t value,
                       const call_site& site) {
         const relaxed_capture relaxed;
@@ -131,24 +145,27 @@ private:
     }
 
     // Gives nothing if the limit is in the way.
-    std::optional<CUresult> try_allocate(CUdeviceptr& address, std::size_t bytes, CUmemoryPool pool,
-                                         CUstream stream) noexcept {
-        if (!charge(bytes)) return std::nullopt;
-        const CUresult result = try_call(cu::MemAllocFromPoolAsync, &address, bytes, pool, stream);
-        if (result != CUDA_SUCCESS) used_ -= bytes;
+    std::optional<CUresult> try_allocate(CUdeviceptr& address, const request& wanted) noexcept {
+        if (!charge(wanted)) return std::nullopt;
+        const CUresult result =
+            try_call(cu::MemAllocFromPoolAsync, &address, wanted.bytes, wanted.pool, wanted.stream);
+        if (result != CUDA_SUCCESS) used_ -= wanted.bytes;
         return result;
     }
 
-    [[gnu::cold]] void* retry(std::optional<CUresult> result, std::size_t bytes, CUmemoryPool pool,
-                              CUstream stream, const call_site& site) {
+    [[gnu::cold]] void* retry(std::optional<CUresult> result, const request& wanted,
+                              const call_site& site) {
         if (!result || result == CUDA_ERROR_OUT_OF_MEMORY) {
-            releases_->sweep();  // dropped buffers may be free to go by now
+            // What was dropped may be free to go by now.
+            result ? releases_->sweep_all() : releases_->sweep();
+            queued_.update(wanted.line, site);
             CUdeviceptr address = 0;
-            result = try_allocate(address, bytes, pool, stream);
+            result = try_allocate(address, wanted);
             if (result == CUDA_SUCCESS) return to_pointer(address);
         }
-        if (result) site.fail(cu::MemAllocFromPoolAsync, *result, " (", bytes, " bytes)");
-        site.refuse(std::errc::not_enough_memory, bytes, " bytes, with ", used_.load(),
+        if (result) site.fail(cu::MemAllocFromPoolAsync, *result, " (", wanted.bytes, " bytes)");
+        site.refuse(std::errc::not_enough_memory, wanted.bytes, " bytes, with ",
+                    used_.load() + queued_.elsewhere_than(wanted.line),
                     " in use, would pass the pool's limit of ", limit_.load());
     }
 
@@ -180,12 +197,16 @@ private:
         cu::MemPoolDestroy(unused);
     }
 
-    bool charge(std::size_t bytes) noexcept {
+    bool charge(const request& wanted) noexcept {
         const std::size_t limit = limit_.load();
         std::size_t used = used_.load();
-        while (used <= limit && bytes <= limit - used) {
-            if (used_.compare_exchange_weak(used, used + bytes)) return true;
-        }
+        do {
+            if (used > limit || wanted.bytes > limit - used) return false;
+        } while (!used_.compare_exchange_weak(used, used + wanted.bytes));
+        if (limit == no_limit ||
+            queued_.reuse(wanted.bytes, wanted.line, limit - used - wanted.bytes))
+            return true;
+        used_ -= wanted.bytes;
         return false;
     }
 
@@ -198,6 +219,7 @@ private:
     std::atomic<std::size_t> used_{0};
     std::atomic<std::size_t> limit_{no_limit};
     std::atomic<std::size_t> threshold_{no_limit};
+    queued_frees queued_;
 };
 
 /// A device's own pool, and the empty ones that are kept for reuse. pool_ref.hpp says why.
@@ -205,6 +227,8 @@ struct device_pools final : extension {
     explicit device_pools(device_state& home) : own{home.handle, release_queue::of(home)} {}
 
     static device_pools& of(device_state& home) { return home.pools.get<device_pools>(home); }
+
+    void drain(std::source_location /*where*/) override { own.tidy(); }
 
     void retire() noexcept override {
         own.retire();

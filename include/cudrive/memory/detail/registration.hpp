@@ -28,10 +28,11 @@ public:
     /// as this is disowned.
     registration(context_state& home, std::span<const std::byte> memory, bool read_only,
                  std::shared_ptr<void> owner, std::source_location where)
-        : resource{*home.device, release_mode::slow},
+        : resource{*home.device, release_mode::stalling},
           context_{&home},
           start_{const_cast<std::byte*>(memory.data())} {
         make_revocable();
+        held_bytes = memory.size();
         const operation op{home, "registering host memory", where};
         const unsigned flags = flags_for(read_only, op);
         auto share = std::make_unique<owner_share>();
@@ -66,6 +67,8 @@ public:
         unregister(op);
     }
 
+    [[nodiscard]] bool is_pinned() const noexcept override { return true; }
+
     void disown() noexcept override {
         if (share_ != nullptr && !share_->owner) {
             revoke();
@@ -87,6 +90,7 @@ private:
     void unregister(const call_site& site) {
         site.call(cu::MemHostUnregister, start_);
         delete std::exchange(share_, nullptr);
+        held_bytes = 0;
     }
 
     [[nodiscard]] unsigned flags_for(bool read_only, const call_site& site) const {

@@ -180,6 +180,7 @@ public:
         return static_cast<std::size_t>(std::ranges::count_if(blocks_, [&](const auto& entry) {
             const block& each = *entry.second;
             if (each.outstanding) return type == block::kind::device;
+            if (each.on_host) return type == block::kind::pinned;
             return each.type == type && !each.freed &&
                    (each.source || each.home->audited ||
                     each.home->fault != CUDA_ERROR_CONTEXT_IS_DESTROYED);
@@ -188,12 +189,15 @@ public:
 
     /// How many reservations, mappings and registrations there are.
     [[nodiscard]] std::size_t count_ranges() const {
-        const auto inserted = [](const auto& entry) {
-            return entry.second->type == block::kind::mapped ||
-                   entry.second->type == block::kind::registered;
-        };
-        return reservations_.size() +
-               static_cast<std::size_t>(std::ranges::count_if(blocks_, inserted));
+        std::size_t found = reservations_.size();
+        for (const auto& [start, each] : blocks_) {
+            if (each->on_host) {
+                --found;  // with its reservation, it counts as a pinned allocation
+            } else if (each->type == block::kind::mapped || each->type == block::kind::registered) {
+                ++found;
+            }
+        }
+        return found;
     }
 
     std::size_t& device_bytes(int device) { return bytes_[device]; }

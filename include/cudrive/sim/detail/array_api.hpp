@@ -76,7 +76,7 @@ inline void destroy_array(call& c, void* handle) {
     require(gone->views == 0, CUDA_ERROR_INVALID_VALUE, "A texture or a surface is still over it");
     for (void* level : gone->levels) destroy_array(c, level);
     c.m.others.take(handle);
-    c.wait_for(*home);
+    c.stop_and_wait_for(*home);
 }
 
 inline void create_view(call& c, unsigned long long& handle, const CUDA_RESOURCE_DESC& over) {
@@ -156,6 +156,7 @@ inline void copy_box(call& c, const CUDA_MEMCPY3D& p, CUstream on) {
     };
     c.enqueue(line, std::move(job));
     if (!known_source || !known_target) synchronize(c, end_of(line));
+    finish_if_on_host(c, to.start, from.start, line);
 }
 
 /// The map's bytes mean nothing, as nothing can read them.

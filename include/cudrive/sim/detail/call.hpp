@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cudrive/core/scope_guard.hpp>
 #include <cudrive/core/thread_marks.hpp>
 #include <cudrive/sim/detail/engine.hpp>
 #include <cudrive/sim/detail/machine.hpp>
@@ -7,6 +8,7 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -86,12 +88,23 @@ public:
     /// A stream whose context may have failed.
     std::shared_ptr<stream> any_stream(CUstream handle) {
         const bool legacy = handle == nullptr || handle == CU_STREAM_LEGACY;
-        if (!legacy && handle != CU_STREAM_PER_THREAD) return m.streams.get(handle);
+        if (!legacy && handle != CU_STREAM_PER_THREAD) return once_free(m.streams.get(handle));
         const std::shared_ptr<context> home = context_at(current_handle());
         std::shared_ptr<stream>& line = home->default_streams[legacy ? 0 : me.id];
         if (!line) line = new_stream(home);
         line->legacy = legacy;
+        return once_free(line);
+    }
+
+    /// Any call that concerns a stream waits while another is blocked on it.
+    std::shared_ptr<stream> once_free(std::shared_ptr<stream> line) {
+        stall_until([&] { return !line || !line->full; });
         return line;
+    }
+
+    /// Making a stream and pinning memory wait while a call is blocked on any stream.
+    void wait_for_full_streams() {
+        stall_until([&] { return m.full_streams == 0; });
     }
 
     std::shared_ptr<stream> stream_at(CUstream handle) {
@@ -112,7 +125,11 @@ public:
     void enqueue(const std::shared_ptr<stream>& line, operation job,
                  std::shared_ptr<event> mark = {}) {
         if (!line->capturing) {
+            if (job.kind == CU_GRAPH_NODE_TYPE_KERNEL)
+                stall_until([&] { return line->home->root().stopped_by == 0; });
+            const bool takes_room = job.takes_room();
             append(m, line, std::move(job));
+            if (takes_room && line->load > m.options.queue_depth) wait_for_room(*line);
             return;
         }
         require(!line->capturing->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
@@ -164,10 +181,45 @@ public:
         for (const point& end : ends) wait_for(end);
     }
 
+    /// The same for a call that is not made for waiting. It holds up launches meanwhile.
+    void stop_and_wait_for(context& home) {
+        const auto busy = [&](const auto& each) {
+            return &each.second->home->root() == &home.root() && !reached(end_of(each.second));
+        };
+        if (std::ranges::none_of(m.running, busy)) return;
+        ++m.stalls;
+        ++home.root().stopped_by;
+        const scope_exit resume{[&] {
+            --home.root().stopped_by;
+            m.progress.notify_all();
+        }};
+        wait_for(home);
+    }
+
+    /// Blocks a call that is not made for waiting, unless `over()` holds already.
+    template <class Over>
+    void stall_until(Over over) {
+        if (over()) return;
+        ++m.stalls;
+        m.progress.wait(lock_, [&] { return m.halted || over(); });
+        require(!m.halted, CUDA_ERROR_DEINITIALIZED, "The process is exiting");
+    }
+
     machine& m = machine::get();
     thread_state& me = this_thread();
 
 private:
+    // The operation is queued already, so that whatever the call has checked still holds.
+    void wait_for_room(stream& line) {
+        line.full = true;
+        ++m.full_streams;
+        const scope_exit resume{[&] {
+            line.full = false;
+            --m.full_streams;
+            m.progress.notify_all();
+        }};
+        stall_until([&] { return line.load <= m.options.queue_depth; });
+    }
     std::unique_lock<std::mutex> lock_{m.mutex};
 };
 

@@ -26,6 +26,11 @@ inline constexpr int multiprocessors = 4;
 
 /// A small GPU that every CUDA release since 12.0 can compile for.
 inline int attribute(const sim::options& machine, CUdevice_attribute which) {
+    // The oldest header has no names for these.
+    constexpr int nearest_host_node = 134;
+    constexpr int host_virtual_memory = 141;
+    if (static_cast<int>(which) == nearest_host_node) return -1;
+    if (static_cast<int>(which) == host_virtual_memory) return machine.host_virtual_memory ? 1 : 0;
     switch (which) {
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return machine.compute_capability / 10;
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return machine.compute_capability % 10;

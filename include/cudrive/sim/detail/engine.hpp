@@ -94,7 +94,9 @@ inline void run_stream(machine& m, const std::shared_ptr<stream>& line) noexcept
         if (line->queue.empty()) break;
         operation job = std::move(line->queue.front());
         line->queue.pop_front();
+        const bool took_room = job.counted;
         run(m, *line->home, std::move(job), lock);
+        if (took_room) --line->load;
         ++line->done;
         m.progress.notify_all();
     }
@@ -104,6 +106,7 @@ inline void run_stream(machine& m, const std::shared_ptr<stream>& line) noexcept
 
 /// Appends `job` to a stream. The caller holds the machine's lock.
 inline void append(machine& m, const std::shared_ptr<stream>& line, operation job) {
+    job.counted = job.takes_room();
     if (line->blocking) {
         for (const auto& [id, other] : m.running) {
             if (other->home == line->home && other->blocking && other->legacy != line->legacy) {
@@ -118,6 +121,7 @@ inline void append(machine& m, const std::shared_ptr<stream>& line, operation jo
         m.running.emplace(line->id, line);
     }
     line->queue.push_back(std::move(job));
+    if (line->queue.back().counted) ++line->load;
     ++line->queued;
     line->wake.notify_one();
 }

@@ -42,18 +42,38 @@ inline void export_libraries(export_table& table) {
         if (!looks_like_code(&out(static_cast<const char*>(code)))) {
             made->problem = CUDA_ERROR_INVALID_IMAGE;
         }
+        for (const auto& [name, body] : c.m.stand_ins) {
+            const std::uintptr_t id = made->kernels[name] = c.m.new_id();
+            c.m.unloaded_kernels.insert(c.m.kernels.add(id, body));
+        }
         result = c.m.libraries.add(c.m.new_id(), std::move(made));
     });
+    table.add("cuLibraryGetKernelCount",
+              [](call& c, unsigned* count, CUlibrary handle) {
+                  out(count) = static_cast<unsigned>(loaded(c, handle)->kernels.size());
+              },
+              {.version = 12040});
+    table.add("cuLibraryEnumerateKernels",
+              [](call& c, CUkernel* kernels, unsigned most, CUlibrary handle) {
+                  for (const auto& [name, id] : loaded(c, handle)->kernels) {
+                      if (most-- == 0) break;
+                      out(kernels++) = decltype(c.m.kernels)::handle(id);
+                  }
+              },
+              {.version = 12040});
     table.add("cuLibraryGetModule", [](call& c, CUmodule* module, CUlibrary handle) {
         (void)loaded(c, handle);
-        c.wait_for(*c.current());
+        c.stop_and_wait_for(*c.current());
         out(module) = reinterpret_cast<CUmodule>(handle);
     });
     table.add("cuLibraryUnload", [](call& c, CUlibrary handle) {
         c.disturb_captures();
         const std::shared_ptr<library> code = c.m.libraries.take(handle);
-        for (const auto& [name, id] : code->kernels) c.m.kernels.objects.erase(id);
-        if (const auto home = c.m.contexts.find(c.current_handle())) c.wait_for(*home);
+        for (const auto& [name, id] : code->kernels) {
+            c.m.kernels.objects.erase(id);
+            c.m.unloaded_kernels.erase(decltype(c.m.kernels)::handle(id));
+        }
+        if (const auto home = c.m.contexts.find(c.current_handle())) c.stop_and_wait_for(*home);
         for (const auto& [name, global] : code->globals) {
             c.m.memory.free(global);
             global->dead = true;
@@ -82,6 +102,8 @@ inline void export_libraries(export_table& table) {
             require(found != c.m.stand_ins.end(), CUDA_ERROR_NOT_FOUND,
                     "No stand-in of that name is registered with the simulator");
             const std::uintptr_t id = code->kernels.try_emplace(name, c.m.new_id()).first->second;
+            // It is the stand-in that is registered when it is first bound.
+            if (code->bound.insert(name).second) c.m.kernels.objects.erase(id);
             out(kernel) = c.m.kernels.add(id, found->second);
         });
 }
@@ -162,6 +184,7 @@ inline void export_kernels(export_table& table) {
     table.add("cuKernelGetFunction", [](call& c, CUfunction* function, CUkernel kernel) {
         (void)c.current();
         (void)c.m.kernels.get(kernel);
+        if (c.m.unloaded_kernels.erase(kernel) > 0) c.stop_and_wait_for(*c.current());
         out(function) = reinterpret_cast<CUfunction>(kernel);
     });
     table.add(

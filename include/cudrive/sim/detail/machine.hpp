@@ -15,6 +15,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -90,6 +91,10 @@ struct world {
     std::map<std::string, std::vector<std::byte>, std::less<>> globals;
     std::map<std::string_view, std::uint64_t> calls;
     std::vector<planned_failure> failures;
+    std::set<CUkernel> unloaded_kernels;
+    std::size_t most_streams = 0;
+    std::size_t full_streams = 0;  ///< those that a caller is blocked on
+    std::uint64_t stalls = 0;
     /// Streams that outlived a pool they had met. That is legal, but driver 580 can hang on it.
     std::size_t streams_exposed_to_pool_race = 0;
 };

@@ -40,7 +40,7 @@ inline void free_after_all_work(call& c, CUdeviceptr address, block::kind type) 
     if (freed->source && std::exchange(freed->imports, 0) > 0) return;  // the importer's call
     require(freed->imports == 0, CUDA_ERROR_INVALID_VALUE, "An importer still has it open");
     c.m.memory.free(freed);
-    c.wait_for(*freed->home);
+    c.stop_and_wait_for(*freed->home);
     freed->dead = true;
     freed->home->require_healthy();
 }
@@ -69,6 +69,7 @@ inline void export_allocation(export_table& table) {
     });
     table.add("cuMemHostAlloc", [](call& c, void** pointer, std::size_t size, unsigned) {
         void*& result = out(pointer);
+        c.wait_for_full_streams();
         const std::shared_ptr<context> home = c.current();
         c.disturb_captures();
         require_room(size, c.m.memory.pinned_bytes(), c.m.options.pinned_memory);
@@ -81,8 +82,8 @@ inline void export_allocation(export_table& table) {
         "cuMemHostGetDevicePointer_v2", [](call& c, CUdeviceptr* address, void* pointer, unsigned) {
             (void)c.current();
             const std::shared_ptr<block> found = c.m.memory.find_range(address_of(pointer), 0);
-            require(found && found->type == block::kind::pinned, CUDA_ERROR_INVALID_VALUE,
-                    "The memory is not pinned");
+            require(found && (found->type == block::kind::pinned || found->on_host),
+                    CUDA_ERROR_INVALID_VALUE, "The memory is not pinned");
             out(address) = address_of(pointer);
         });
     table.add("cuMemGetInfo_v2", [](call& c, std::size_t* available, std::size_t* total) {
@@ -162,6 +163,17 @@ inline void copy(call& c, CUdeviceptr to, CUdeviceptr from, std::size_t size, CU
     if (!c.m.memory.find(to)) synchronize(c, end_of(line));
 }
 
+/// A copy from pinned to pinned memory blocks until it is done, unless it is one of a batch.
+inline void finish_if_on_host(call& c, CUdeviceptr to, CUdeviceptr from,
+                              const std::shared_ptr<stream>& line) {
+    const auto pinned = [&](CUdeviceptr address) {
+        const std::shared_ptr<block> found = c.m.memory.find(address);
+        return found && found->is_pinned();
+    };
+    if (!line->capturing && pinned(to) && pinned(from))
+        c.stall_until([end = end_of(line)] { return reached(end); });
+}
+
 /// Access is judged by the current context, if there is one, and else by the stream's.
 inline void copy_in_reach(call& c, CUdeviceptr to, CUdeviceptr from, std::size_t size,
                           CUstream on) {
@@ -198,8 +210,11 @@ void fill(call& c, CUdeviceptr to, Word value, std::size_t count, CUstream on) {
 
 inline void export_transfers(export_table& table) {
     using std::size_t;
-    table.add("cuMemcpyAsync", [](call& c, CUdeviceptr to, CUdeviceptr from, size_t size,
-                                  CUstream on) { copy_in_reach(c, to, from, size, on); });
+    table.add("cuMemcpyAsync",
+              [](call& c, CUdeviceptr to, CUdeviceptr from, size_t size, CUstream on) {
+                  copy_in_reach(c, to, from, size, on);
+                  finish_if_on_host(c, to, from, c.stream_at(on));
+              });
     table.add("cuMemcpyHtoDAsync_v2", [](call& c, CUdeviceptr to, const void* from, size_t size,
                                          CUstream on) { copy(c, to, address_of(from), size, on); });
     table.add("cuMemcpyDtoHAsync_v2", [](call& c, void* to, CUdeviceptr from, size_t size,

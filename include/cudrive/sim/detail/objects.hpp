@@ -51,6 +51,7 @@ struct context {
     CUresult fault = CUDA_SUCCESS;
     fault_cause cause{};
     bool audited = false;  ///< a reset found it healthy, so what it leaves behind has leaked
+    int stopped_by = 0;    ///< calls that wait for all its work, and hold up launches meanwhile
     /// By thread; 0 is the legacy stream.
     std::map<std::uint64_t, std::shared_ptr<stream>> default_streams{};
     std::set<std::uint64_t> peers{};  ///< the contexts whose memory it may use
@@ -112,7 +113,12 @@ struct block {
     bool dead = false;         ///< its stream has got there
     bool outstanding = false;  ///< a graph's launch has allocated it, and nothing has freed it
     bool managed = false;
-    int imports = 0;  ///< by what stands for another process
+    bool on_host = false;  ///< of mapped memory
+    int imports = 0;       ///< by what stands for another process
+
+    [[nodiscard]] bool is_pinned() const noexcept {
+        return type == kind::pinned || type == kind::registered || on_host;
+    }
 };
 
 struct operation {
@@ -130,6 +136,13 @@ struct operation {
     CUgraphNodeType kind = CU_GRAPH_NODE_TYPE_BATCH_MEM_OP;
     CUfunction function = nullptr;
     sim::grid shape{};
+
+    bool counted = false;  ///< in its stream's load
+
+    /// A free does not, and nor does recording an event without the time.
+    [[nodiscard]] bool takes_room() const noexcept {
+        return on_device || on_host || steps || !after.empty();
+    }
 };
 
 struct event;
@@ -185,6 +198,8 @@ struct stream {
     std::deque<operation> queue;
     std::uint64_t queued = 0;
     std::uint64_t done = 0;
+    std::size_t load = 0;  ///< the unfinished operations that take room
+    bool full = false;     ///< a caller is blocked on it
     bool has_thread = false;
     bool destroyed = false;
     std::condition_variable wake;
@@ -227,6 +242,7 @@ using kernel_settings = std::map<CUfunction_attribute, int>;
 struct library {
     CUresult problem = CUDA_SUCCESS;  ///< as with the driver, it shows only when the code is used
     std::map<std::string, std::uintptr_t> kernels;
+    std::set<std::string> bound;
     std::map<std::string, std::shared_ptr<block>> globals;
 };
 

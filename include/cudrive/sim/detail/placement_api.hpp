@@ -29,13 +29,13 @@ inline void export_registration(export_table& table) {
     });
     table.add("cuMemHostUnregister", [](call& c, void* pointer) {
         c.disturb_captures();
-        c.wait_for(*c.m.memory.get(address_of(pointer), block::kind::registered)->home);
+        c.stop_and_wait_for(*c.m.memory.get(address_of(pointer), block::kind::registered)->home);
         c.m.memory.remove(*c.m.memory.get(address_of(pointer), block::kind::registered));
     });
 }
 
 inline void describe(const block& found, CUpointer_attribute which, void* answer) {
-    const bool on_host = found.type == block::kind::pinned || found.type == block::kind::registered;
+    const bool on_host = found.is_pinned();
     switch (which) {
         case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
             *static_cast<unsigned*>(answer) = on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;

@@ -21,7 +21,12 @@ namespace cudrive::inline v2::detail::simulated {
 
 inline void create_stream(call& c, CUstream* handle, unsigned flags, int priority) {
     CUstream& result = out(handle);
+    c.wait_for_full_streams();
     const std::shared_ptr<stream> made = c.new_stream(c.current());
+    // The driver gets the memory for so many at a time.
+    constexpr std::size_t streams_a_batch = 43;
+    if (c.m.streams.objects.size() >= c.m.most_streams && ++c.m.most_streams % streams_a_batch == 0)
+        c.stop_and_wait_for(*made->home);
     made->blocking = (flags & unsigned{CU_STREAM_NON_BLOCKING}) == 0;
     made->priority = std::clamp(priority, highest_priority, 0);
     result = c.m.streams.add(made->id, made);
@@ -37,6 +42,7 @@ inline point observe(call& c, CUstream handle) {
 
 inline point observe(call& c, CUevent handle) {
     const std::shared_ptr<event> mark = c.m.events.get(handle);
+    c.once_free(mark->at.in);
     mark->home->require_healthy();
     require(!mark->captured, CUDA_ERROR_CAPTURED_EVENT, "The event was recorded in a capture");
     c.disturb_captures();
@@ -93,6 +99,7 @@ inline void export_streams(export_table& table) {
                   create_stream(c, handle, flags, priority);
               });
     table.add("cuStreamDestroy_v2", [](call& c, CUstream handle) {
+        c.wait_for_full_streams();
         const std::shared_ptr<stream> line = c.m.streams.take(handle);
         std::erase(c.m.captures, line);
         close(*line);
@@ -158,8 +165,10 @@ inline void export_events(export_table& table) {
             made->time = std::make_shared<double>();
         result = c.m.events.add(c.m.new_id(), std::move(made));
     });
-    table.add("cuEventDestroy_v2",
-              [](call& c, CUevent handle) { c.m.events.take(handle)->home->require_healthy(); });
+    table.add("cuEventDestroy_v2", [](call& c, CUevent handle) {
+        c.once_free(c.m.events.get(handle)->at.in);
+        c.m.events.take(handle)->home->require_healthy();
+    });
     table.add("cuEventRecord",
               [](call& c, CUevent handle, CUstream on) { record_event(c, handle, on); });
     table.add("cuEventRecordWithFlags", [](call& c, CUevent handle, CUstream on, unsigned flags) {

@@ -19,7 +19,17 @@
 
 namespace cudrive::inline v2::detail::simulated {
 
+/// Whether it is a node of the host, for which the oldest header has no name.
+inline bool is_host(const CUmemLocation& place) noexcept {
+    return static_cast<int>(place.type) == 3;
+}
+
 struct physical : other_object {
+    std::size_t& bytes_beside(address_space& all) const {
+        return on_host ? all.pinned_bytes() : all.device_bytes(device);
+    }
+
+    bool on_host = false;
     int device = 0;
     std::size_t size = 0;
     std::vector<std::byte> saved;  ///< its contents between mappings
@@ -41,7 +51,7 @@ inline void require_granules(std::uint64_t value) {
 }
 
 inline void free_if_unused(call& c, const physical& memory) {
-    if (memory.released && !memory.mapped) c.m.memory.device_bytes(memory.device) -= memory.size;
+    if (memory.released && !memory.mapped) memory.bytes_beside(c.m.memory) -= memory.size;
 }
 
 /// The mappings that make up exactly this range.
@@ -64,13 +74,13 @@ inline void export_virtual_memory(export_table& table) {
     table.add("cuMemGetAllocationGranularity",
               [](call&, size_t* bytes, const CUmemAllocationProp*,
                  CUmemAllocationGranularity_flags) { out(bytes) = address_space::granule; });
-    table.add("cuMemAddressReserve",
-              [](call& c, CUdeviceptr* address, size_t size, size_t, CUdeviceptr, flags) {
-                  CUdeviceptr& result = out(address);
-                  require_granules(size);
-                  require_room(size, 0, 4 * c.m.options.device_memory);
-                  result = c.m.memory.reserve(size);
-              });
+    table.add("cuMemAddressReserve", [](call& c, CUdeviceptr* address, size_t size, size_t,
+                                        CUdeviceptr, flags) {
+        CUdeviceptr& result = out(address);
+        require_granules(size);
+        require_room(size, 0, 4 * std::max(c.m.options.device_memory, c.m.options.pinned_memory));
+        result = c.m.memory.reserve(size);
+    });
     table.add("cuMemAddressFree", [](call& c, CUdeviceptr address, size_t size) {
         c.m.memory.unreserve(address, size);
     });
@@ -78,12 +88,16 @@ inline void export_virtual_memory(export_table& table) {
                                 const CUmemAllocationProp* properties, flags) {
         CUmemGenericAllocationHandle& result = out(handle);
         auto made = std::make_shared<physical>();
-        made->device = c.device(out(properties).location.id);
+        made->on_host = is_host(out(properties).location);
+        require(!made->on_host || c.m.options.host_virtual_memory, CUDA_ERROR_INVALID_VALUE,
+                "The host has no virtual memory");
+        made->device = made->on_host ? c.current()->device : c.device(properties->location.id);
         made->size = size;
         c.disturb_captures();
         require_granules(size);
-        require_room(size, c.m.memory.device_bytes(made->device), c.m.options.device_memory);
-        c.m.memory.device_bytes(made->device) += size;
+        require_room(size, made->bytes_beside(c.m.memory),
+                     made->on_host ? c.m.options.pinned_memory : c.m.options.device_memory);
+        made->bytes_beside(c.m.memory) += size;
         result = address_of(c.m.others.add(c.m.new_id(), made));
     });
     table.add("cuMemRelease", [](call& c, CUmemGenericAllocationHandle handle) {
@@ -104,6 +118,7 @@ inline void export_virtual_memory(export_table& table) {
         made->size = size;
         made->type = block::kind::mapped;
         made->device = memory->device;
+        made->on_host = memory->on_host;
         made->backing = memory;
         c.m.memory.insert(made);
         memory->mapped = true;
@@ -127,6 +142,9 @@ inline void export_virtual_memory(export_table& table) {
         c.disturb_captures();
         for (const auto& each : mappings_of(c, address, size)) {
             for (const CUmemAccessDesc& rule : std::span{&out(rules), count}) {
+                require(each->on_host || !is_host(rule.location), CUDA_ERROR_INVALID_VALUE,
+                        "The host can have access only to its own memory");
+                if (is_host(rule.location)) continue;
                 each->readers.erase(c.device(rule.location.id));
                 if (rule.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE)
                     each->readers.insert(rule.location.id);

@@ -34,9 +34,11 @@ protected:
     /// Like `create`, but names the limit that a refused array is over. The driver does not.
     template <class Make, class Destroy, class... Levels>
     auto allocate(const call_site& site, const Make& make, const Destroy& destroy,
-                  const CUDA_ARRAY3D_DESCRIPTOR& description, Levels... levels) {
+                  std::size_t texel_bytes, const CUDA_ARRAY3D_DESCRIPTOR& description,
+                  Levels... levels) {
         try {
-            return create(site, {}, make, destroy, &description, levels...);
+            const std::size_t bytes = saturating_mul(element_count(extent_of(shape_)), texel_bytes);
+            return create(site, {}, bytes, make, destroy, &description, levels...);
         } catch (const error& failure) {
             if (failure.code() == driver_code(CUDA_ERROR_INVALID_VALUE)) {
                 check_limits(limits_of(shape_, options_, sizeof...(levels) != 0),

@@ -8,6 +8,7 @@
 
 #include <cuda.h>
 
+#include <cstddef>
 #include <source_location>
 #include <string_view>
 #include <type_traits>
@@ -37,17 +38,21 @@ protected:
         return operation::inside(*context_, doing, where);
     }
 
-    /// Makes the handle, which keeps `over` alive. Destroying it may wait for every running kernel,
-    /// as freeing memory does.
+    /// Makes the handle, which keeps `over` alive. If it has `own_bytes` of memory, destroying it
+    /// waits for every running kernel, as freeing other memory does.
     template <class Handle, class... Params>
-    Handle create(const call_site& site, const detail::used_resource& over,
+    Handle create(const call_site& site, const detail::used_resource& over, std::size_t own_bytes,
                   const api::entry_point<CUresult(Handle*, Params...)>& make,
                   const api::entry_point<CUresult(Handle)>& destroy,
                   std::type_identity_t<Params>... args) {
         if (over.used != nullptr) over.used->require_valid(site);
-        auto made =
-            make_ref<handle_resource<Handle>>(*context_, release_mode::slow, ref{over.used});
-        made->create(site, make, destroy, args...);
+        const release_mode how = own_bytes > 0 ? release_mode::stalling : release_mode::slow;
+        auto made = make_ref<handle_resource<Handle>>(*context_, how, ref{over.used});
+        site.check(make, release_queue::of(*context_->device).retry_if_short([&] {
+            return try_call(make, &made->handle, args...);
+        }));
+        made->own(destroy);
+        made->held_bytes = own_bytes;
         state_ = ref<resource>{made};
         return made->handle;
     }

@@ -8,17 +8,23 @@
 #include <cudrive/driver/extension.hpp>
 #include <cudrive/driver/guards.hpp>
 #include <cudrive/lifetime/counted.hpp>
+#include <cudrive/lifetime/marker.hpp>
 #include <cudrive/lifetime/timeline.hpp>
 
 #include <cuda.h>
 
+#include <algorithm>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <source_location>
 #include <system_error>
+#include <thread>
 #include <utility>
+#include <vector>
 
 namespace cudrive::inline v2::detail {
 
@@ -27,9 +33,8 @@ class stream_table final : public extension {
 public:
     explicit stream_table(const device_state& /*home*/) noexcept {}
 
-    static stream_table& of(const context_state& home) {
-        return home.device->streams.get<stream_table>(*home.device);
-    }
+    static stream_table& of(device_state& home) { return home.streams.get<stream_table>(home); }
+    static stream_table& of(const context_state& home) { return of(*home.device); }
 
     void add(timeline& line) {
         const std::scoped_lock lock{mutex_};
@@ -57,6 +62,13 @@ public:
             if (ref<counted> found = owner.lock()) return found;
         }
         return {};
+    }
+
+    /// Whether none of them seems to have work. It blocks on none, and harms no capture.
+    [[nodiscard]] bool all_finished() noexcept try {
+        return std::ranges::all_of(all(), [](const ref<timeline>& each) { return is_idle(*each); });
+    } catch (...) {
+        return false;
     }
 
     /// After this, the owners of the borrowed ones may destroy them, whatever wrappers are left.
@@ -108,6 +120,26 @@ private:
         timeline* line;
         weak_ref<counted> owner;
     };
+
+    std::vector<ref<timeline>> all() {
+        std::vector<ref<timeline>> lines;
+        const std::scoped_lock lock{mutex_};
+        lines.reserve(lines_.size());
+        for (const auto& [handle, each] : lines_) lines.emplace_back(each.line);
+        return lines;
+    }
+
+    static bool is_idle(timeline& line) try {
+        const call_site site{};
+        line.context().status().require_intact(site);
+        const std::optional<marker> end = line.mark_all(site);
+        if (!end || end->reached(site)) return end.has_value();
+        // Nothing promises that a marker on an idle stream is reached at once.
+        std::this_thread::sleep_for(std::chrono::microseconds{50});
+        return end->reached(site);
+    } catch (const error& failure) {
+        return failure.context_lost();
+    }
 
     std::mutex mutex_;
     std::condition_variable idle_;
