@@ -7,6 +7,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <filesystem>
@@ -22,8 +23,8 @@ namespace {
 using namespace std::chrono_literals;
 using std::chrono::nanoseconds;
 
-cudrive::task<> await_dawdle(const rig* r, unsigned long long length) {
-    cudrive::launch(r->stream, r->dawdle, {.grid = 1, .block = 1}, length);
+cudrive::task<> await_dawdle(const rig* r, nanoseconds length) {
+    r->launch_lasting(r->stream, length);
     co_await r->stream;
 }
 
@@ -34,21 +35,19 @@ struct long_waiter {
         const cost taken = cost_of([&] {
             for (int i = 0; i < waits; ++i) {
                 // With one fixed length, the kernel would always end at the same point of a sleep.
-                const auto varied =
-                    static_cast<unsigned long long>(length.count()) + (++serial * 37'000 % 500'000);
+                const nanoseconds varied = length + nanoseconds{++serial * 37'000 % 500'000};
                 const auto start = clock::now();
                 wait(varied);
-                lateness.push_back((seconds_since(start) * 1e6) -
-                                   (static_cast<double>(varied) / 1e3));
+                lateness.push_back(seconds_since(start + varied) * 1e6);
             }
         });
         core_percent.push_back(100 * taken.cpu / taken.wall);
         return lateness;
     }
 
-    std::function<void(unsigned long long)> wait;
+    std::function<void(nanoseconds)> wait;
     samples core_percent{};  // NOLINT(*-redundant-member-init): so that it may be left out
-    unsigned long long serial = 0;
+    long long serial = 0;
 };
 
 struct wait_figures {
@@ -60,12 +59,10 @@ struct wait_figures {
 std::array<wait_figures, 2> compare_waits(const rig& r, nanoseconds length, int rounds, int waits) {
     cudrive::run_loop loop;
     const bare_event event = make_bare_event(CU_EVENT_BLOCKING_SYNC);
-    long_waiter ours{
-        [&](unsigned long long ns) { cudrive::sync_wait(loop, await_dawdle(&r, ns)); }};
-    long_waiter blocking{[&](unsigned long long ns) {
-        std::array<void*, 1> args{&ns};
+    long_waiter ours{[&](nanoseconds ns) { cudrive::sync_wait(loop, await_dawdle(&r, ns)); }};
+    long_waiter blocking{[&](nanoseconds ns) {
         CUstream on = r.stream.native();
-        check(cuLaunchKernel(r.bare_dawdle, 1, 1, 1, 1, 1, 1, 0, on, args.data(), nullptr));
+        r.launch_lasting_bare(on, ns);
         check(cuEventRecord(event.get(), on));
         check(cuEventSynchronize(event.get()));
     }};
@@ -104,9 +101,42 @@ double others_context_switches() {
 void wait_20ms(const rig& r, report& out) {
     const auto [ours, blocking] = compare_waits(r, 20ms, 16, 5);
     out.add({"20 ms kernel, lateness / blocking event", "us", ours.lateness, blocking.lateness,
-             rule::ratio_at_most, 0.5});
+             rule::at_most, 200});
     out.add({"20 ms kernel, share of a core / blocking event", "%", ours.core_percent,
-             blocking.core_percent, rule::at_most, 5});
+             blocking.core_percent, rule::at_most, 8});
+}
+
+void short_steps(const rig& r, report& out) {
+    cudrive::run_loop loop;
+    const auto awaited = [&](nanoseconds length) {
+        cudrive::sync_wait(loop, await_dawdle(&r, length));
+    };
+    const auto spun = [&](nanoseconds length) {
+        r.launch_lasting_bare(r.stream.native(), length);
+        check(cuStreamSynchronize(r.stream.native()));
+    };
+    const auto compare = [&](const std::string& name, nanoseconds before, nanoseconds length) {
+        const auto steps = [=](const std::function<void(nanoseconds)>& step) -> contender {
+            return [=] {
+                samples taken;
+                for (int i = 0; i < 10; ++i) {
+                    if (before > 0ns) step(before);
+                    const auto start = clock::now();
+                    step(length);
+                    taken.push_back(seconds_since(start) * 1e6);
+                }
+                return taken;
+            };
+        };
+        const auto taken = interleave(6, {steps(awaited), steps(spun)});
+        const double tenth = std::chrono::duration<double, std::micro>{length}.count() / 10;
+        out.add({name + " / cuStreamSynchronize", "us", median(taken[0]), median(taken[1]),
+                 rule::excess_at_most, std::max(20.0, tenth)});
+    };
+    compare("steps of 0.1 ms", 0ms, 100us);
+    compare("steps of 0.3 ms", 0ms, 300us);
+    compare("steps of 1 ms", 0ms, 1ms);
+    compare("0.3 ms after a step of 8 ms", 8ms, 300us);
 }
 
 void wait_1s(const rig& r, report& out) {

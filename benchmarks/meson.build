@@ -45,6 +45,7 @@ executable(
   'report.cpp',
   'rig.cpp',
   'round_trip.cpp',
+  'strangers.cpp',
   'transfers.cpp',
   dependencies: [cudrive_dep, benchmark_dep],
   link_with: dropin_calls,

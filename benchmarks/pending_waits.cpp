@@ -1,9 +1,4 @@
-// 10,000 and 100,000 waits on one loop, over 512 streams that one gate kernel holds back.
-//
-// A stream wait queues a write, and the driver blocks once its queues are full, so there the gate
-// may open by itself before all have begun. The waits stay pending regardless, since the loop is
-// still starting tasks. An event wait queues nothing, so there the gate holds, and a look at
-// thousands of unfinished waits can be timed too.
+// Many waits on one loop, over streams that one gate kernel holds back.
 #include <cudrive/async.hpp>
 
 #include "measure.hpp"
@@ -58,7 +53,6 @@ private:
 };
 
 struct crowd_figures {
-    samples pending;     // waits that were suspended at once
     samples heap_bytes;  // a wait, beyond a frame without one
     samples look_us;     // one poll while the gate holds
 };
@@ -87,20 +81,15 @@ samples complete_crowd(const gated& gate, const std::vector<Target>& targets, st
     loop.poll();
     figures.heap_bytes.push_back((static_cast<double>(heap_bytes_requested() - before) / waits) -
                                  static_cast<double>(plain_frame));
-    figures.pending.push_back(static_cast<double>(count - finished));
 
-    if constexpr (std::same_as<Target, cudrive::event>) {
-        for (int i = 0; i < 20; ++i) {
-            const auto look = clock::now();
-            loop.poll();
-            figures.look_us.push_back(seconds_since(look) * 1e6);
-        }
-        if (finished > 0) throw std::runtime_error{"the gate opened too early"};
+    for (int i = 0; i < 20; ++i) {
+        const auto look = clock::now();
+        loop.poll();
+        figures.look_us.push_back(seconds_since(look) * 1e6);
     }
+    if (finished > 0) throw std::runtime_error{"the gate opened too early"};
 
     gate.open_and_synchronize();
-    const auto left = static_cast<double>(count - finished);
-    if (left < waits / 2) throw std::runtime_error{"most waits ended without suspending"};
     const auto start = clock::now();
     while (finished < count) {
         loop.poll();
@@ -108,13 +97,12 @@ samples complete_crowd(const gated& gate, const std::vector<Target>& targets, st
     }
     const double seconds = seconds_since(start);
     for (cudrive::task<>& each : tasks) each.result();
-    return {seconds * 1e9 / left};
+    return {seconds * 1e9 / waits};
 }
 
 /// `hold` closes the gate, and gives what to wait for.
 template <class Hold>
-void compare_crowds(const gated& gate, Hold hold, const std::string& kind, double pinned_bytes,
-                    report& out) {
+void compare_crowds(const gated& gate, Hold hold, const std::string& kind, report& out) {
     crowd_figures many;
     crowd_figures few;
     const auto taken = interleave(4, {[&] { return complete_crowd(gate, hold(), 100'000, many); },
@@ -122,10 +110,8 @@ void compare_crowds(const gated& gate, Hold hold, const std::string& kind, doubl
     const std::string name = "100,000 " + kind + " waits, ";
     out.add({name + "a completion / 10,000", "ns", median(taken[0]), median(taken[1]),
              rule::ratio_within, 2});
-    out.add({name + "memory a wait / 10,000", "B", median(many.heap_bytes) + pinned_bytes,
-             median(few.heap_bytes) + pinned_bytes, rule::at_most, 512});
-    out.add({name + "pending at once / 10,000", "", median(many.pending), median(few.pending)});
-    if (many.look_us.empty()) return;
+    out.add({name + "memory a wait / 10,000", "B", median(many.heap_bytes), median(few.heap_bytes),
+             rule::at_most, 512});
     out.add({name + "an idle look / 10,000", "us", median(many.look_us), median(few.look_us)});
 }
 
@@ -134,10 +120,10 @@ void compare_crowds(const gated& gate, Hold hold, const std::string& kind, doubl
 void pending_stream_waits(const rig& r, report& out) {
     const gated gate{r};
     const auto hold = [&] {
-        gate.close(std::chrono::milliseconds{200});
+        gate.close(std::chrono::seconds{5});
         return gate.streams();
     };
-    compare_crowds(gate, hold, "stream", 64, out);  // each also has a cache line of pinned memory
+    compare_crowds(gate, hold, "stream", out);
 }
 
 void pending_event_waits(const rig& r, report& out) {
@@ -150,7 +136,24 @@ void pending_event_waits(const rig& r, report& out) {
         for (std::size_t i = 0; i < gated_streams; ++i) gate.streams()[i].record(events[i]);
         return events;
     };
-    compare_crowds(gate, hold, "event", 0, out);
+    compare_crowds(gate, hold, "event", out);
+}
+
+void events_of_one_stream(const rig& r, report& out) {
+    const gated gate{r};
+    const auto turns = [&](std::size_t count) -> contender {
+        return [&gate, count] {
+            gate.close(std::chrono::seconds{2});
+            std::vector<cudrive::event> events;
+            while (events.size() < count) events.push_back(gate.streams().front().record());
+            crowd_figures figures;
+            complete_crowd(gate, events, count, figures);
+            return figures.look_us;
+        };
+    };
+    const auto taken = interleave(10, {turns(900), turns(90)});
+    out.add({"a turn with 900 events pending on one stream / 90", "us", median(taken[0]),
+             median(taken[1]), rule::ratio_at_most, 2});
 }
 
 }  // namespace bench

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -40,6 +41,16 @@ struct rig {
         int b = 2;
         std::array<void*, 3> args{static_cast<void*>(&out), &a, &b};
         check(cuLaunchKernel(bare_tiny, 1, 1, 1, 1, 1, 1, 0, on, args.data(), nullptr));
+    }
+
+    void launch_lasting(const cudrive::stream& on, std::chrono::nanoseconds length) const {
+        cudrive::launch(on, dawdle, {}, static_cast<unsigned long long>(length.count()));
+    }
+
+    void launch_lasting_bare(CUstream on, std::chrono::nanoseconds length) const {
+        auto count = static_cast<unsigned long long>(length.count());
+        std::array<void*, 1> args{&count};
+        check(cuLaunchKernel(bare_dawdle, 1, 1, 1, 1, 1, 1, 0, on, args.data(), nullptr));
     }
 
     cudrive::device gpu{0};

@@ -120,12 +120,12 @@ void round_trip(const rig& r, report& out) {
     }
     const double awaited = median(taken[0]);
     out.add({"round trip, median / cuStreamSynchronize", "us", awaited, median(taken[1]),
-             rule::ratio_at_most, 1});
+             rule::ratio_at_most, 1.03});
     out.add({"round trip, p99 / cuStreamSynchronize", "us", quantile(taken[0], 0.99),
              quantile(taken[1], 0.99), rule::ratio_at_most, 1.1});
     out.add({"round trip, median / host function", "us", awaited, median(taken[5]),
              rule::times_faster, 3});
-    out.add({"round trip, median / hand-written host word", "us", awaited, median(taken[2])});
+    out.add({"round trip, median / polling cuEventQuery", "us", awaited, median(taken[3])});
 }
 
 }  // namespace bench

@@ -83,6 +83,17 @@ DRIVER_TEST("waits that time out take no room in the stream") {
     CHECK(sync_wait(watchdog()) == 3000);
 }
 
+DRIVER_TEST("a watchdog's repeated waits count as one, so that its loop sleeps") {
+    const test::rig r;
+    const test::gate gate{r.stream, r.run};
+    run_loop loop{{.spin = 20ms}};
+    const auto watchdog = [&]() -> task<> {
+        for (;;) co_await wait(r.stream, 2ms);
+    };
+    const task<> watching = test::started(loop, watchdog());
+    CHECK(test::eventually([&] { return loop.poll() > 0ms; }));
+}
+
 SIM_TEST("a look asks about one event of a stream, in whatever order they are awaited") {
     const test::rig r;
     std::deque<test::gate> gates;

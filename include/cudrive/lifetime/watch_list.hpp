@@ -78,6 +78,11 @@ public:
         ++unsettled_;
     }
 
+    /// The lane of one that has been added.
+    [[nodiscard]] static const lane_key& lane_of(const watch& added) noexcept {
+        return added.joined_->key;
+    }
+
     /// It need not be here.
     void remove(watch& removed) noexcept {
         removed.unlink();

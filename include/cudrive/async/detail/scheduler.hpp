@@ -96,10 +96,14 @@ public:
 
     void add_watch(watch& added, const recording& place) {
         watches_.add(added, place);
-        backoff_.wait_began();
+        // Asking again after a time-out goes on with the same wait, or a watchdog would spin.
+        if (place.lane != given_up_) backoff_.wait_began();
     }
 
-    void remove_watch(watch& removed) noexcept { watches_.remove(removed); }
+    void remove_watch(watch& removed) noexcept {
+        if (removed.in_heap()) given_up_ = watch_list::lane_of(removed);
+        watches_.remove(removed);
+    }
 
     /// On the loop's thread: stops the tasks that have `source`'s token, and ends their waits
     /// before it returns, so that nothing else can run in between.
@@ -128,7 +132,10 @@ public:
     bool step(clock::time_point now) noexcept {
         shortcuts_left = max_shortcuts;
         const bool settled = watches_.poll();
-        if (settled) backoff_.wait_ended(now, policy());
+        if (settled) {
+            backoff_.wait_ended(now, policy());
+            given_up_ = {};
+        }
         watches_.resume_settled();
         while (next_due() <= now) {
             timer& first = *timers.top();
@@ -144,6 +151,7 @@ public:
 
     /// When the next step is due, unless something is posted before.
     clock::time_point next_look(clock::time_point now) noexcept {
+        given_up_ = {};
         if (watches_.empty()) return next_due();
         return std::min(now + backoff_.pause(now, policy()), next_due());
     }
@@ -171,6 +179,7 @@ private:
     }
 
     watch_list watches_;
+    lane_key given_up_;  // of a watch that was removed since the loop was last idle
     stoppage* stoppage_ = nullptr;
     std::atomic<os::thread_id> runner_;
     std::atomic<clock::duration> spin_;
