@@ -1,8 +1,10 @@
 // Dropping things while another thread is blocked on a full stream.
+#include <cudrive/async.hpp>
 #include <cudrive/gpu.hpp>
 #include <cudrive/graph.hpp>
 #include <cudrive/memory.hpp>
 
+#include "support/loops.hpp"
 #include "support/rig.hpp"
 #include "support/simulator.hpp"
 #include "support/test.hpp"
@@ -78,6 +80,52 @@ DRIVER_TEST("no destructor blocks on a full stream") {
     r.gpu.drain();
     CHECK(memory_pool::of(r.gpu).stats().used == 0);
     CHECK(limited.stats().used == 0);
+}
+
+DRIVER_TEST("a loop with waits on a stream that another thread has filled goes on") {
+    const test::rig r;
+    run_loop loop;
+    const test::gate gate{r.stream, r.run};
+    auto on_stream = test::started(loop, r.stream);
+    auto on_event = test::started(loop, r.stream.record());
+    {
+        const flood full{r};
+        launch(r.other, r.run.nothing, {});
+        sync_wait(loop, when_all(r.other, sleep_for(5ms)));
+        CHECK(full.blocked());
+        gate.open();
+    }
+    test::finish(loop, on_stream);
+    test::finish(loop, on_event);
+}
+
+SIM_TEST("waits and launches get their turn on a stream that another thread keeps full") {
+    test::reset_sim({.queue_depth = 600});
+    const test::rig r;
+    const std::jthread flooder{[&](const std::stop_token& stop) {
+        while (!stop.stop_requested()) launch(r.stream, r.run.dawdle, {}, 200'000ULL);
+    }};
+    REQUIRE(test::eventually([] { return test::sim().stalls() > 0; }));
+    pinned_buffer<int> value{r.other, 1};
+    value[0] = 0;
+    launch(r.stream, r.run.add, {}, value, value, 1, 1U);
+    sync_wait(r.stream);
+    CHECK(value[0] == 1);
+}
+
+SIM_TEST("no drop on another thread ends a wait for room") {
+    const test::rig r;
+    const test::gate gate{r.stream, r.run};
+    for (int i = 0; i < 950; ++i) launch(r.stream, r.run.nothing, {});
+    run_loop loop;
+    const auto waiting = test::started(loop, r.stream.room(500));
+    std::atomic<bool> over{false};
+    const std::jthread dropper{[&] {
+        for (int i = 0; i < 2000; ++i) (void)pinned_buffer<char>{r.stream, 1};
+        over = true;
+    }};
+    while (!over) loop.poll();
+    CHECK(!waiting.done());
 }
 
 DRIVER_TEST("memory of other streams is recycled beside a full one") {

@@ -9,6 +9,7 @@
 #include "support/test.hpp"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <functional>
 #include <optional>
@@ -75,7 +76,10 @@ SIM_TEST("work on a borrowed stream, or on one that was dropped, puts a release 
         std::optional<stream> busy{borrowed ? stream::borrow(raw) : stream{r.gpu}};
         std::optional<test::kernels> code{r.gpu};
         const test::gate gate{*busy, r.run};
-        if (!borrowed) busy.reset();
+        if (!borrowed) {
+            busy.reset();
+            r.gpu.drain();
+        }
         code.reset();
         std::this_thread::sleep_for(50ms);
         CHECK(test::sim().live().libraries == 2);
@@ -83,6 +87,38 @@ SIM_TEST("work on a borrowed stream, or on one that was dropped, puts a release 
         CHECK(test::eventually([] { return test::sim().live().libraries == 1; }));
     }
     CHECK(api::cuStreamDestroy(raw) == CUDA_SUCCESS);
+}
+
+SIM_TEST("looking for a quiet moment puts nothing in the legacy stream") {
+    const test::rig r;
+    const stream legacy = stream::borrow(r.gpu, nullptr);
+    const context_scope current{r.gpu};
+    std::array<CUstream, 2> blocking{};
+    for (CUstream& each : blocking) REQUIRE(api::cuStreamCreate(&each, 0) == CUDA_SUCCESS);
+    std::optional<test::kernels> code{r.gpu};
+    {
+        const stream busy = stream::borrow(blocking[0]);
+        const stream free = stream::borrow(blocking[1]);
+        const test::gate gate{busy, r.run};
+        code.reset();
+        std::this_thread::sleep_for(50ms);
+        launch(free, r.run.nothing, {});
+        CHECK(test::eventually([&] { return free.query(); }));
+    }
+    r.gpu.drain();
+    for (CUstream each : blocking) CHECK(api::cuStreamDestroy(each) == CUDA_SUCCESS);
+}
+
+SIM_TEST("the pinned cache's limit hurries its own chunks, and no other release") {
+    test::reset_sim({.host_virtual_memory = true});
+    const test::rig r;
+    pinned_cache::of(r.gpu).set_limit(16 * mib);
+    (void)pinned_buffer<char>{r.other, 8 * mib};
+    beside_a_waiter(r, [&] {
+        (void)managed_buffer<int>{r.other, 1};
+        const pinned_buffer<char> larger{r.other, 12 * mib};
+        CHECK(test::eventually([] { return test::sim().live().pinned_allocations == 1; }));
+    });
 }
 
 SIM_TEST("a borrowed stream is left alone once a drain has let its owner destroy it") {

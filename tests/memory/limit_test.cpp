@@ -139,6 +139,18 @@ DRIVER_TEST("a small pinned buffer does not keep a large chunk from making way")
     cache.set_limit(no_limit);
 }
 
+DRIVER_TEST("a small pinned buffer goes into a large chunk rather than be refused") {
+    const test::rig r;
+    const pinned_cache cache = emptied_cache(r);
+    cache.set_limit(64 * mib);
+    (void)pinned_buffer<char>{r.stream, 64 * mib};
+    r.gpu.drain();
+    const pinned_buffer<char> middling{r.stream, 5 * mib};
+    const pinned_buffer<char> small{r.stream, 4096};
+    CHECK(cache.stats().reserved == 64 * mib);
+    cache.set_limit(no_limit);
+}
+
 SIM_TEST("mixed sizes under a limit of four times their use come to need no driver call") {
     const test::rig r;
     const pinned_cache cache = pinned_cache::of(r.gpu);
@@ -219,7 +231,7 @@ struct grown {
 };
 
 bool is_mapped(const int* address) {
-    CUmemLocation location{CU_MEM_LOCATION_TYPE_DEVICE, 0};
+    const CUmemLocation location = detail::location_of(0);
     unsigned long long access = 0;
     if (test::simulated()) return pointer_info::of(address).kind.has_value();
     const context_scope current{device{0}};

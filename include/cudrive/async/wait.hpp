@@ -67,6 +67,7 @@ private:
         awaited_ = line_->now();
         end_.move_to(op.context(), op.stream(), op);
         place_ = recording::next_on(*line_, op);
+        query_.stream = weak_ref{line_};
         status = &op.context().status();
         device_ = op.device;
     }
@@ -82,7 +83,7 @@ private:
     bool reached() override {
         const call_site site{doing, device_, where()};
         status->require_intact(site);
-        return site.query(cu::EventQuery, end_.handle());
+        return query_(end_.handle(), site);
     }
 
     [[gnu::flatten]] void resume() noexcept override { run(); }
@@ -91,6 +92,7 @@ private:
     timeline* line_;
     marker end_;
     recording place_;
+    event_query query_;
     stream_clock::point awaited_;
     int device_ = 0;
 };
@@ -125,7 +127,8 @@ private:
 
     bool poll() override {
         if (settled()) return true;
-        const recording place = state_->observe(*this);
+        query_ = {};
+        const recording place = state_->observe(*this, query_.stream);
         gpu_wait::detach();
         if (ask()) return true;
         watch_at(place);
@@ -134,7 +137,7 @@ private:
 
     bool reached() override {
         status->require_intact(site());
-        return site().query(cu::EventQuery, state_->handle);
+        return query_(state_->handle, site());
     }
 
     void detach() noexcept override {
@@ -146,6 +149,7 @@ private:
     void changed() noexcept override { wake(); }
 
     ref<event_state> state_;
+    event_query query_;
     stream_clock::point awaited_;
 };
 

@@ -35,6 +35,12 @@ public:
     /// one thread at a time may have a green one current, so its primary context stands in.
     [[nodiscard]] CUcontext root() const noexcept { return root_; }
 
+    /// Whether it lasts for the process. Someone else's may be destroyed after any drain.
+    [[nodiscard]] bool lasting() const noexcept {
+        const context_state* primary = device->primary.load();
+        return primary != nullptr && primary->context_ == root_;
+    }
+
     /// Makes this context current if `stream` needs that, as only the default streams do.
     context_guard enter_for(CUstream stream, const call_site& site) const {
         return {is_default_stream(stream) ? context_ : nullptr, site};

@@ -9,7 +9,7 @@ enum class readiness : std::uint8_t {
     ready,
     put_off,    ///< it is safe, but better left until a drain, or until memory is short
     waiting,    ///< for the GPU
-    postponed,  ///< until a capture ends
+    postponed,  ///< for what no drain may wait for, such as the end of a capture
     unknowable  ///< the driver will not say, so the only safe course is to leak
 };
 

@@ -62,6 +62,9 @@ protected:
 
     [[nodiscard]] virtual bool waits_for_streams() const noexcept = 0;
 
+    /// Whether a `stalling` release is needed too much to be put off.
+    [[nodiscard]] virtual bool urgent() const noexcept { return false; }
+
     /// After a poll that said `waiting`: some of what for, if that is known.
     virtual awaited_work awaited() noexcept = 0;
 
@@ -111,17 +114,13 @@ public:
     /// the GPU.
     void sweep() { sweep(quick_); }
 
-    /// Has what has been put off released, and does not wait for that.
-    void stop_putting_off() {
-        const std::scoped_lock lock{mutex_};
-        overdue_before_ = next_ticket_;
-        slow_.hurry_pass();
-    }
-
-    /// For when memory is short: both of those, and a moment's wait for the slow releases too.
+    /// For when memory is short: the same for the slow releases too, and none is put off.
     void sweep_all() {
         sweep();
-        stop_putting_off();
+        {
+            const std::scoped_lock lock{mutex_};
+            overdue_before_ = next_ticket_;
+        }
         sweep(slow_);
     }
 
@@ -349,7 +348,8 @@ private:
         if (here != nullptr && job.ticket_ < here->overdue_before) {
             if (state == readiness::put_off) state = readiness::ready;
         } else if (here == &slow_ && job.mode_ == release_mode::stalling) {
-            if (state == readiness::ready && !here->may_stall()) state = readiness::put_off;
+            if (state == readiness::ready && !job.urgent() && !here->may_stall())
+                state = readiness::put_off;
         }
         if (has_to_wait(state)) return state;
         job.unlink();

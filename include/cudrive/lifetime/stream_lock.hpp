@@ -18,8 +18,11 @@ public:
     void lock() noexcept { take(holder::brief, /*patient=*/true); }
     void unlock() noexcept { held_.store(holder::none, std::memory_order_release); }
 
-    /// For a call that may find the stream full.
+    /// For a call that may find the stream full. It lets one who is waiting go first, or a thread
+    /// that keeps the stream full would always be back before any other.
     [[nodiscard]] guard to_block() noexcept {
+        const unsigned turn = turns_.load(std::memory_order_relaxed);
+        for (unsigned tries = 0; waiting_.load() > 0 && turns_.load() == turn;) pause(tries++);
         take(holder::blocking, /*patient=*/true);
         return {*this, std::adopt_lock};
     }
@@ -33,14 +36,22 @@ private:
     enum class holder : std::uint8_t { none, brief, blocking };
 
     bool take(holder as, bool patient) noexcept {
-        for (unsigned tries = 0;; ++tries) {
+        holder now = holder::none;
+        return held_.compare_exchange_strong(now, as, std::memory_order_acquire) ||
+               take_slowly(as, patient);
+    }
+
+    [[gnu::cold, gnu::noinline]] bool take_slowly(holder as, bool patient) noexcept {
+        ++waiting_;
+        bool taken = false;
+        for (unsigned tries = 0;; pause(tries++)) {
             holder now = holder::none;
-            if (held_.compare_exchange_strong(now, as, std::memory_order_acquire)) [[likely]] {
-                return true;
-            }
-            if (now == holder::blocking && !patient) return false;
-            pause(tries);
+            taken = held_.compare_exchange_strong(now, as, std::memory_order_acquire);
+            if (taken || (now == holder::blocking && !patient)) break;
         }
+        if (taken) ++turns_;
+        --waiting_;
+        return taken;
     }
 
     [[gnu::cold, gnu::noinline]] static void pause(unsigned tries) noexcept {
@@ -49,6 +60,8 @@ private:
     }
 
     std::atomic<holder> held_{holder::none};
+    std::atomic<unsigned> waiting_{0};
+    std::atomic<unsigned> turns_{0};  // that those have had
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -53,11 +53,15 @@ public:
 
     /// For a new resource that takes over from `earlier`, which has no home.
     void inherit(stream_uses& earlier) {
-        const std::scoped_lock lock{earlier.mutex_};
-        earlier.for_each([&](const entry& each) {
+        std::vector<entry> all;
+        {
+            const std::scoped_lock lock{earlier.mutex_};
+            earlier.for_each([&](const entry& each) { all.push_back(each); });
+        }
+        for (const entry& each : all) {
             add(*each.line);
             if (each.keeps_borrowed()) add_unseen(*each.line);
-        });
+        }
     }
 
     /// All of them, each ready to be marked.

@@ -67,7 +67,7 @@ public:
         update(site);
     }
 
-    // Learning how far it has got. The next five never block.
+    // Learning how far it has got. The next six never block.
 
     [[nodiscard]] checkpoints::number request_checkpoint() noexcept { return points_.request(); }
 
@@ -84,6 +84,19 @@ public:
         return lock && !points_.placed(which) ? readiness::postponed : readiness::waiting;
     }
 
+    /// Whether `event`, which was recorded here, is done. While it cannot be asked about, this goes
+    /// by a later checkpoint, whose number it keeps in `instead`. Needs relaxed capture mode.
+    [[nodiscard]] bool query(CUevent event, checkpoints::number& instead, const call_site& site) {
+        if (!depth.crowded()) return site.query(cu::EventQuery, event);
+        if (const stream_lock::guard lock = lock_or_leave_word())
+            return site.query(cu::EventQuery, event);
+        if (instead == 0) {
+            unsettle();
+            instead = points_.request();
+        }
+        return points_.reached(instead);
+    }
+
     /// Whether so much more is likely to fit. It places a checkpoint now and then, so that those
     /// who have to wait need not wait for all the work.
     [[nodiscard]] bool has_room(queue_depth::weight wanted, const call_site& site) {
@@ -94,12 +107,10 @@ public:
         const queue_depth::weight unmarked = depth.queued() - points_.newest_queued();
         if (unmarked < queue_depth::step && fits()) return true;
 
-        if (unmarked > 0) {
-            unsettle();
-            (void)points_.request();
-        }
+        if (unmarked > 0) unsettle();
+        const checkpoints::number fresh = unmarked > 0 ? points_.request() : 0;
         update(site);
-        return fits() || points_.wanted();  // a capture takes no room
+        return fits() || !points_.placed(fresh);  // a capture takes no room
     }
 
     /// A marker after all that may be running on it, whoever queued that. Nothing if there is no
@@ -108,7 +119,15 @@ public:
         const stream_lock::guard lock = lock_.unless_blocked();
         if (!lock) return std::nullopt;
         if (per_thread() || finished() || may_be_gone.load()) return marker{};
-        return closed_ ? mark_closed(site) : mark_open(site);
+        if (closed_) return mark_closed(site);
+        if (handle() != CU_STREAM_LEGACY) return mark_open(site);
+
+        // An event in that one would make all the blocking streams wait for each other.
+        const context_guard current = context().enter_for(handle(), site);
+        const relaxed_capture relaxed;
+        if (is_capturing(handle(), site) || !site.query(cu::StreamQuery, handle()))
+            return std::nullopt;
+        return marker{};
     }
 
     /// A marker after its work so far, which harms no capture. Nothing while one is under way.

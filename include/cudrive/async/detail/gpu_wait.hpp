@@ -3,12 +3,27 @@
 #include <cudrive/async/detail/suspension.hpp>
 #include <cudrive/driver/guards.hpp>
 #include <cudrive/lifetime/recording.hpp>
+#include <cudrive/lifetime/timeline.hpp>
 #include <cudrive/lifetime/watch_list.hpp>
+
+#include <cuda.h>
 
 #include <exception>
 #include <utility>
 
 namespace cudrive::inline v2::detail {
+
+/// Asks about one recording of an event, without blocking the loop if another thread has filled its
+/// stream.
+struct event_query {
+    [[nodiscard]] bool operator()(CUevent event, const call_site& site) {
+        const ref<timeline> line = stream.lock();
+        return line ? line->query(event, instead, site) : site.query(cu::EventQuery, event);
+    }
+
+    weak_ref<timeline> stream{};
+    checkpoints::number instead = 0;
+};
 
 /// A wait for which the loop has to ask the driver. A derived class sets `status` in `prepare`.
 class gpu_wait : public suspension, protected watch {

@@ -75,11 +75,13 @@ public:
     /// Says that a graph or another process records it.
     void note_recorded_elsewhere() noexcept { lose_track(recorded_elsewhere_); }
 
-    /// Its latest recording. If that changes before `stop_observing`, `wait` is told once.
-    [[nodiscard]] recording observe(observer& wait) noexcept {
+    /// Its latest recording, and the `stream` of that if it is known. If that changes before
+    /// `stop_observing`, `wait` is told once.
+    [[nodiscard]] recording observe(observer& wait, weak_ref<timeline>& stream) noexcept {
         const std::scoped_lock lock{mutex_};
         if (!wait.linked()) waits_.push_back(wait);
         const bool known = recording_.order != 0 && !handed_out_ && !recorded_elsewhere_;
+        if (known) stream = last_stream;
         return known ? recording_ : recording{{reinterpret_cast<std::uintptr_t>(handle), {}}};
     }
 

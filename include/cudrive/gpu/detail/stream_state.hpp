@@ -92,7 +92,9 @@ private:
         }
         const readiness work = last_work_.poll(*line);
         idle_ = work == readiness::ready;
-        return !idle_ && line->unique() ? readiness::put_off : work;
+        if (idle_ || !line->unique()) return work;
+        // No drain waits for it. But until it is idle, the table has to know that it is not.
+        return line->context().lasting() ? readiness::postponed : readiness::put_off;
     }
 
     void release() override {

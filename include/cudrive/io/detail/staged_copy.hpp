@@ -74,9 +74,8 @@ private:
 
     void begin(slot& free, piece next) {
         if (free.block == nullptr) {
-            const std::size_t bytes = std::min(staging_pool::block_bytes, plan_->bytes);
-            free.block = static_cast<std::byte*>(
-                pinned_store::of(*access::state(plan_->home)).allocate(bytes, site_));
+            free.block = static_cast<std::byte*>(pinned_store::of(*access::state(plan_->home))
+                                                     .allocate(staging_pool::block_bytes, site_));
         }
         if (plan_->uploading) (*host_)(free.block, next);
         CUdeviceptr from = device_address(plan_->on_device + next.offset);

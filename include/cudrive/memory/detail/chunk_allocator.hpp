@@ -40,10 +40,10 @@ public:
         cut(pieces_.insert(std::move(whole)).position->second, std::move(rest), first_block);
     }
 
-    /// The best fit in the smallest chunks that have one; 0 if there is none. A small block stays
-    /// out of a huge chunk, which it could keep from ever being given back.
-    address take(std::size_t size) {
-        const int largest = scale_of(std::min(size, SIZE_MAX / 32) * 16);
+    /// The best fit in the smallest chunks that have one; 0 if there is none. Unless it may go
+    /// `anywhere`, a small block stays out of a huge chunk, which it could keep from being freed.
+    address take(std::size_t size, bool anywhere = false) {
+        const int largest = scale_of(anywhere ? SIZE_MAX : std::min(size, SIZE_MAX / 32) * 16);
         for (int scale = scale_of(size); scale <= largest; ++scale) {
             auto fit = free_.lower_bound({scale, size, 0});
             if (fit != free_.end() && padding(*fit, size) > fit->bytes - size)

@@ -7,6 +7,7 @@
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/lifetime/resource.hpp>
 #include <cudrive/memory/detail/pool_access.hpp>
+#include <cudrive/memory/memory_stats.hpp>
 
 #include <cuda.h>
 
@@ -17,17 +18,23 @@
 
 namespace cudrive::inline v2::detail {
 
+/// What a cache's chunks hold, those that wait to be freed included, and what they may hold.
+struct pinned_budget {
+    std::atomic<std::size_t> held{0};
+    std::atomic<std::size_t> limit{no_limit};
+};
+
 /// One allocation of pinned memory, which every context can use at its host address.
 ///
 /// It is virtual memory where the driver has that for the host. `cuMemHostAlloc` holds up every
 /// thread's launches while it pins the pages, for about half a millisecond a megabyte.
 class pinned_chunk final : public resource {
 public:
-    /// With no memory yet. That counts in `total` until it has been freed.
-    pinned_chunk(const context_state& home, std::atomic<std::size_t>& total)
-        : resource{*home.device, release_mode::stalling}, context_{&home}, total_{&total} {}
+    /// With no memory yet.
+    pinned_chunk(const context_state& home, pinned_budget& budget)
+        : resource{*home.device, release_mode::stalling}, context_{&home}, budget_{&budget} {}
 
-    ~pinned_chunk() override { *total_ -= held_bytes; }
+    ~pinned_chunk() override { budget_->held -= held_bytes; }
 
     /// Gives what `cuMemHostAlloc` returned, if it came to that.
     [[nodiscard]] CUresult allocate(std::size_t bytes, const operation& op) {
@@ -39,7 +46,7 @@ public:
             if (result != CUDA_SUCCESS) return result;
             start = device_address(made);
         }
-        *total_ += held_bytes = bytes;
+        budget_->held += held_bytes = bytes;
         return CUDA_SUCCESS;
     }
 
@@ -52,12 +59,7 @@ public:
     CUdeviceptr start = 0;
 
 private:
-    // Virtual memory outlives its context, and someone else's may be destroyed with this cached.
-    [[nodiscard]] bool can_map() const noexcept {
-        const context_state* primary = context_->device->primary.load();
-        return primary != nullptr && primary->handle() == context_->root() &&
-               attribute(cu::host_virtual_memory_supported) != 0;
-    }
+    [[nodiscard]] bool urgent() const noexcept override { return budget_->held > budget_->limit; }
 
     // An older driver does not know it.
     [[nodiscard]] int attribute(CUdevice_attribute which) const noexcept {
@@ -68,10 +70,12 @@ private:
 
     // It can fail where the other way works, as when the nearest node of the host is full.
     bool try_mapping(std::size_t bytes, const call_site& site) {
-        if (!can_map()) return false;
+        // Virtual memory would outlive a context that is destroyed with this in its cache.
+        if (!context_->lasting() || attribute(cu::host_virtual_memory_supported) == 0) return false;
         CUmemAllocationProp wanted{};
         wanted.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-        wanted.location = {cu::on_host_node, std::max(0, attribute(cu::nearest_host_node))};
+        wanted.location.type = cu::on_host_node;
+        wanted.location.id = std::max(0, attribute(cu::nearest_host_node));
         std::vector<CUmemAccessDesc> access{{wanted.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}};
         for (const auto& each : context_->device->owner->devices(site))
             access.push_back({location_of(each->handle), CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
@@ -104,7 +108,7 @@ private:
     }
 
     const context_state* context_;
-    std::atomic<std::size_t>* total_;
+    pinned_budget* budget_;
     bool mapped_ = false;
 };
 

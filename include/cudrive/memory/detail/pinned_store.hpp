@@ -13,7 +13,6 @@
 #include <cuda.h>
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <cstddef>
 #include <map>
@@ -36,11 +35,9 @@ public:
         const std::size_t size = chunk_allocator::block_size(bytes);
         for (bool last_try = false;; last_try = true) {
             std::unique_lock lock{mutex_};
-            if (const auto kept = fits(blocks_.used(), size) ? blocks_.take(size) : 0) {
-                peak_ = std::max(peak_, blocks_.used());
-                return to_pointer(kept);
-            }
+            if (void* kept = reuse(size, /*anywhere=*/false)) return kept;
             const std::size_t chunk = make_way(size, /*ample=*/!last_try);
+            if (void* kept = chunk == 0 ? reuse(size, /*anywhere=*/true) : nullptr) return kept;
             if (chunk == 0 && last_try) {
                 site.refuse(std::errc::not_enough_memory, size, " bytes, with ", blocks_.used(),
                             " in use in chunks of ", occupied(),
@@ -75,7 +72,7 @@ public:
 
     void set_limit(std::size_t bytes) {
         const std::scoped_lock lock{mutex_};
-        limit_ = bytes;
+        budget_.limit = limit_ = bytes;
         keep_within_bounds(blocks_.used(), 0);
     }
 
@@ -108,7 +105,7 @@ private:
             if (!added) reserved_ -= bytes;
         }};
         const operation op{*context_, site.doing, site.where};
-        const auto chunk = make_ref<pinned_chunk>(*context_, unfreed_);
+        const auto chunk = make_ref<pinned_chunk>(*context_, budget_);
         const CUresult result = chunk->allocate(bytes, op);
         if (result == CUDA_ERROR_OUT_OF_MEMORY && !last_try) return nullptr;
         if (result != CUDA_SUCCESS) op.fail(cu::MemHostAlloc, result, " (", bytes, " bytes)");
@@ -130,6 +127,12 @@ private:
         return taken <= limit_ && more <= limit_ - taken;
     }
 
+    void* reuse(std::size_t size, bool anywhere) {
+        const auto kept = fits(blocks_.used(), size) ? blocks_.take(size, anywhere) : 0;
+        peak_ = std::max(peak_, blocks_.used());
+        return to_pointer(kept);
+    }
+
     // Counts a chunk for this block as reserved, and gives its size; 0 if the limit is in the way.
     std::size_t make_way(std::size_t block, bool ample) {
         const std::size_t unit =
@@ -146,9 +149,6 @@ private:
         const std::size_t peak = std::min(std::max(peak_, used), no_limit / 4);
         const std::size_t most = std::min(limit_, (2 * peak) + chunk_allocator::least_chunk);
         evict_down_to(most - std::min(most, coming));
-        // The limit is on what is pinned, so under it the freeing cannot wait for a quiet moment.
-        const std::size_t pinned = unfreed_.load();
-        if (pinned > reserved_ && !fits(pinned, coming)) releases_->stop_putting_off();
     }
 
     void evict_down_to(std::size_t keep) {
@@ -158,7 +158,7 @@ private:
 
     const context_state* context_;
     release_queue* releases_;
-    std::atomic<std::size_t> unfreed_{0};  // with the chunks that the release queue has
+    pinned_budget budget_;
     std::mutex mutex_;
     chunk_allocator blocks_;
     std::map<CUdeviceptr, ref<pinned_chunk>> chunks_;

@@ -110,11 +110,9 @@ struct pool_ref {
 private:
     [[gnu::noinline]] void note_free(context_state& context, CUstream stream,
                                      const call_site& site) const {
-        // Someone else's context may be destroyed, with its events, after the next drain.
-        const context_state* primary = context.device->primary.load();
-        const bool lasting = primary != nullptr && primary->handle() == context.root();
-        marker loose = lasting ? owner->frees.note(context, stream, site)
-                               : pending_frees::mark(context, stream, site);
+        // The pool keeps no event of a context that may be destroyed.
+        marker loose = context.lasting() ? owner->frees.note(context, stream, site)
+                                         : pending_frees::mark(context, stream, site);
         if (loose.placed()) (void)make_ref<loose_frees>(owner, std::move(loose));
     }
 };
