@@ -6,6 +6,7 @@
 #include <cudrive/async/channel.hpp>
 #include <cudrive/async/deadline.hpp>
 #include <cudrive/async/feed.hpp>
+#include <cudrive/async/limits.hpp>
 #include <cudrive/async/offload.hpp>
 #include <cudrive/async/resume_on.hpp>
 #include <cudrive/async/room.hpp>

@@ -88,15 +88,11 @@ TEST_CASE("when_all keeps the order, for packs and vectors") {
     CHECK(sync_wait(when_all(std::vector<task<int>>{})).empty());
 }
 
-TEST_CASE("when_all lets the others finish before a failure arrives") {
+TEST_CASE("when_all joins the others before a failure arrives") {
     int ended = 0;
-    CHECK_THROWS_WITH(
-        sync_wait(when_all(failing("first"), later(0, 5ms, &ended), failing("second"))), "first");
-    std::vector<task<>> jobs;
-    jobs.push_back(failing("one"));
-    jobs.push_back([](int& count) -> task<> { co_await later(0, 5ms, &count); }(ended));
-    CHECK_THROWS_WITH(sync_wait(when_all(std::move(jobs))), "one");
-    CHECK(ended == 2);
+    CHECK_THROWS_WITH(sync_wait(when_all(failing("first"), shield(later(0, 5ms, &ended)))),
+                      "first");
+    CHECK(ended == 1);
 }
 
 TEST_CASE("when_any stops and joins the losers") {

@@ -13,6 +13,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -91,21 +92,56 @@ TEST_CASE("registry: after a reset from inside, one from outside still waits") {
     CHECK(destroyed);
 }
 
-TEST_CASE("registry: callbacks that reset each other do not deadlock") {
-    std::array<callback_registry<>, 2> registries;
-    std::array<subscription, 2> held;
-    std::latch both_running{2};
-    std::latch both_reset{2};
-    std::atomic<int> destroyed = 0;
-    for (std::size_t i = 0; i < 2; ++i) {
-        held[i] = registries[i].subscribe([&, i, last = on_destruction([&] { ++destroyed; })] {
-            both_running.arrive_and_wait();
-            CHECK(!held[1 - i].reset());
-            both_reset.arrive_and_wait();
-        });
+TEST_CASE("registry: a reset inside another callback waits, and cancel never does") {
+    callback_registry<> data;
+    callback_registry<> closing;
+    std::latch entered{1};
+    std::latch cancelled{1};
+    bool ended = false;  // not atomic: the sanitizers watch it
+    subscription listener = data.subscribe([&] {
+        entered.count_down();
+        cancelled.wait();
+        std::this_thread::sleep_for(std::chrono::milliseconds{20});
+        ended = true;
+    });
+    const subscription closer = closing.subscribe([&] {
+        CHECK(!listener.cancel());
+        CHECK(!listener);
+        cancelled.count_down();
+        CHECK(listener.reset());
+        CHECK(ended);
+        CHECK(listener.cancel());
+    });
+    const std::jthread worker{[&] { data.notify(); }};
+    entered.wait();
+    closing.notify();
+}
+
+TEST_CASE("registry: of a cycle of resets, one does not wait, and that is reported") {
+    for (const int count : {2, 3, 8}) {
+        const auto size = static_cast<std::size_t>(count);
+        std::vector<callback_registry<>> registries(size);
+        std::vector<subscription> held(size);
+        std::latch all_running{count};
+        std::atomic<int> waited = 0;
+        std::atomic<int> destroyed = 0;
+        for (std::size_t i = 0; i < size; ++i) {
+            held[i] = registries[i].subscribe([&, i, last = on_destruction([&] { ++destroyed; })] {
+                callback_registry<> nested;
+                const subscription inner = nested.subscribe([&] {
+                    all_running.arrive_and_wait();
+                    waited += held[(i + 1) % size].reset() ? 1 : 0;
+                });
+                nested.notify();
+            });
+        }
+        test::together(count, [&](int i) { registries[static_cast<std::size_t>(i)].notify(); });
+        CHECK(waited == count - 1);
+        CHECK(destroyed == count);
+        const std::vector<std::string> reported = test::take_reported();
+        REQUIRE(reported.size() == 1);
+        CHECK(test::mentions(reported[0], "in a cycle"));
     }
-    test::together(2, [&](int i) { registries[static_cast<std::size_t>(i)].notify(); });
-    CHECK(destroyed == 2);
 }
 
 TEST_CASE("registry: destructors that reset each other do not deadlock") {

@@ -56,7 +56,7 @@ inline void check_exact_bytes(const cudrive::stream& on, cudrive::device_span<ch
     const scratch_folder folder;
     const std::string original = noise((3 * block) + 1000);
     const io::file source{folder.write("source", original), {.cufile = policy}};
-    const io::file target{folder.path() + "/target", {io::file_mode::replace, policy}};
+    const io::file target{folder.path() + "/target", {io::file_mode::update, policy}};
     const auto check_route = [&](const io::file_route& route) {
         CHECK_MESSAGE(route.used_cufile == expect_cufile, route.why_staged);
         CHECK(route.why_staged.empty() == route.used_cufile);

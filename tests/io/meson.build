@@ -1,4 +1,4 @@
 test_sources += files('file_test.cpp', 'keeping_test.cpp', 'transfer_test.cpp')
 if not windows
-  test_sources += files('route_test.cpp')
+  test_sources += files('replace_test.cpp', 'route_test.cpp')
 endif

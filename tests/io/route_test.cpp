@@ -13,6 +13,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -216,6 +217,15 @@ TEST_CASE("cuFile's driver is shared, opened once, and left alone at exit") {
     CHECK(fake("DriverOpen").calls == 1);
     CHECK(fake("HandleRegister").calls == (test::racers / 2) + 1);
     CHECK(fake("HandleDeregister").calls == test::racers / 2);
+}
+
+SIM_TEST("route: cuFile leaves no log in the working directory") {
+    if (!on_fake()) return;
+    const test::scratch_folder here;
+    std::filesystem::current_path(here.path());
+    sample s;
+    CHECK(s.read(s.open(cufile_policy::require)).used_cufile);
+    CHECK(std::filesystem::is_empty(here.path()));
 }
 
 /// Whether this is the fresh process, whose cuFile logs outside the working directory.

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdio>
 #include <cstdlib>
 #include <thread>
 
@@ -57,6 +58,9 @@ status cuFileGetVersion(int* version) {
 }
 
 status cuFileDriverOpen() {
+    const char* log = std::getenv("CUFILE_LOGFILE_PATH");  // NOLINT(concurrency-mt-unsafe)
+    if (std::FILE* made = std::fopen(log != nullptr ? log : "cufile.log", "ae"))
+        (void)std::fclose(made);
     return {enter("DriverOpen"), 0};
 }
 

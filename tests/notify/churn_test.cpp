@@ -7,6 +7,7 @@
 #include "support/simulator.hpp"
 #include "support/test.hpp"
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <memory>
@@ -79,6 +80,42 @@ DRIVER_TEST("churn: 16 x 500 typed subscriptions during deliveries") {
 DRIVER_TEST("churn: 16 x 5000 typed subscriptions during deliveries") {
     const deliveries firing;
     churn_typed({.pairs = 5000, .delivering = true});
+}
+
+DRIVER_TEST("churn: 16 x 500 objects that close inside the callbacks of other registries") {
+    struct connection {
+        bool alive = true;  // not atomic: the sanitizers watch it
+        cudrive::subscription to_data;
+        cudrive::subscription to_log;
+    };
+    const deliveries firing;
+    cudrive::callback_registry<> data;
+    const std::jthread feeding = test::repeating([&] { data.notify(); });
+    std::atomic<int> late = 0;
+    std::atomic<int> waited = 0;
+    test::together(threads, [&](int) {
+        std::array<cudrive::callback_registry<>, 2> nested;
+        std::unique_ptr<connection> own;
+        const auto outer = nested[0].subscribe([&] { nested[1].notify(); });
+        const auto inner = nested[1].subscribe([&] {
+            waited += own->to_data.reset() && own->to_log.reset() ? 1 : 0;
+            own->alive = false;
+            own.reset();
+        });
+        for (int pair = 0; pair < 500; ++pair) {
+            own = std::make_unique<connection>();
+            const auto use = [&late, mine = own.get()](const auto&...) {
+                std::this_thread::yield();
+                if (!mine->alive) ++late;
+            };
+            own->to_data = data.subscribe(use);
+            own->to_log = cudrive::on_log(use);
+            std::this_thread::yield();
+            nested[0].notify();
+        }
+    });
+    CHECK(waited == threads * 500);
+    CHECK(late == 0);
 }
 
 #if CUDA_VERSION >= 12040

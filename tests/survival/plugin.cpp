@@ -1,15 +1,35 @@
 // A module with hidden visibility. Each copy of its file that is loaded has its own cudrive.
 #include <cudrive/async.hpp>
 #include <cudrive/gpu.hpp>
+#include <cudrive/io.hpp>
+#include <cudrive/memory.hpp>
 
 #include "support/foreign.hpp"
 #include "survival/plugin.hpp"
 
+#include <cstdlib>
 #include <utility>
+#include <vector>
 
 namespace {
 
 using namespace cudrive;
+
+/// If the host asks for it, this uses the helpers and the release queue while the module is loaded.
+[[maybe_unused]] const bool initialised = []() noexcept {  // NOLINT(bugprone-exception-escape)
+    const char* given = std::getenv("PLUGIN_INITIALISER_DRIVER");  // NOLINT(concurrency-mt-unsafe)
+    if (given == nullptr) return false;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    const auto driver =
+        reinterpret_cast<detail::lazy_library::replacement>(std::strtoull(given, nullptr, 10));
+    if (driver != nullptr) detail::driver_library.replace(driver, "the host's simulator");
+    const stream on{device{0}};
+    device_buffer<int> there{on, 4};
+    sync_wait(io::upload(on, std::vector<int>(4), there));
+    (void)managed_buffer<int>{on, 4};
+    on.device().drain();
+    return true;
+}();
 
 class module_plugin final : public test::plugin {
     bool share_driver(detail::lazy_library::replacement driver) override {

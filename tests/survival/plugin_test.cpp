@@ -4,12 +4,14 @@
 #include "support/process.hpp"
 #include "support/rig.hpp"
 #include "support/simulator.hpp"
+#include "support/system.hpp"
 #include "support/test.hpp"
 #include "survival/plugin.hpp"
 
 #include <dlfcn.h>
 
 #include <atomic>
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <memory>
@@ -27,7 +29,7 @@ using namespace cudrive;
 /// A fresh copy of the plugin's file, loaded.
 class loaded {
 public:
-    loaded() {
+    explicit loaded(detail::lazy_library::replacement driver = detail::simulated::find_export) {
         static const test::scratch_folder folder;
         static int copies = 0;
         path_ = detail::concat(folder.path(), "/plugin", ++copies, ".so");
@@ -35,7 +37,7 @@ public:
         handle_ = dlopen(path_.c_str(), RTLD_NOW | RTLD_LOCAL);
         if (handle_ == nullptr) throw std::runtime_error{dlerror()};  // NOLINT(concurrency-*)
         plugin_ = reinterpret_cast<test::plugin* (*)()>(dlsym(handle_, "the_plugin"))();
-        if (test::simulated()) REQUIRE(plugin_->share_driver(detail::simulated::find_export));
+        if (test::simulated()) REQUIRE(plugin_->share_driver(driver));
         all().push_back(this);
     }
     loaded(const loaded&) = delete;
@@ -68,6 +70,21 @@ private:
     void* handle_ = nullptr;
     test::plugin* plugin_ = nullptr;
 };
+
+DRIVER_TEST("survival: a plugin's initialiser can wait for transfers and releases") {
+    if (test::isolated()) return;
+    // A real driver's functions are found under the loader's lock, which the initialiser holds.
+    const auto locking = +[](const char* name) noexcept {
+        Dl_info ignored{};
+        dladdr(name, &ignored);
+        return detail::simulated::find_export(name);
+    };
+    const auto driver = test::simulated() ? reinterpret_cast<std::uintptr_t>(locking) : 0;
+    test::set_variable("PLUGIN_INITIALISER_DRIVER", std::to_string(driver));
+    const loaded plugin{locking};
+    if (test::simulated()) CHECK(test::sim().calls("cuMemFree") == 1);
+    CHECK(plugin.is_mapped());
+}
 
 std::string_view image() {
     return test::simulated() ? sim::image : detail::as_text(test::kernel_image().bytes());

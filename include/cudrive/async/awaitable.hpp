@@ -4,6 +4,7 @@
 
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace cudrive::inline v2 {
 
@@ -48,7 +49,29 @@ A as_task(A job) noexcept {
 template <awaitable A>
     requires(!is_task<A>)
 task<await_result_t<A>> as_task(A source) {
-    co_return co_await std::move(source);
+    if constexpr (requires { provisionally(std::move(source)); }) {
+        auto wait = provisionally(std::move(source));  // its result is `deferred`
+        co_return co_await std::move(wait);
+    } else {
+        co_return co_await std::move(source);
+    }
+}
+
+/// Tasks for all of `sources`, each checked to be fit for starting.
+template <class A>
+std::vector<task<await_result_t<A>>> as_tasks(std::vector<A> sources) {
+    std::vector<task<await_result_t<A>>> jobs;
+    jobs.reserve(sources.size());
+    for (A& source : sources) unstarted(jobs.emplace_back(as_task(std::move(source))));
+    return jobs;
+}
+
+/// The result of a task that has ended well, as `convert` gives it, once that is asked for.
+template <class Result, class T, class Convert>
+deferred<Result> result_of(task<T> ended, Convert convert) {
+    return deferred<Result>{[job = std::move(ended), convert]() mutable -> Result {
+        return convert(access::state(job)->take());
+    }};
 }
 
 /// g++ 12 copies a temporary lambda in a `co_await` expression bit by bit, and destroys it twice.

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <cudrive/async/channel_slot.hpp>
 #include <cudrive/async/detail/channel_state.hpp>
+#include <cudrive/async/detail/channel_waits.hpp>
 #include <cudrive/async/detail/suspension.hpp>
 #include <cudrive/core/access.hpp>
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <source_location>
@@ -14,7 +18,8 @@
 namespace cudrive::inline v2 {
 
 /// A bounded first-in, first-out queue between tasks and threads. Copies share the queue, and any
-/// number of threads may send and receive. Items are moved under its lock.
+/// number of threads may send and receive. Those who have to wait are served in turn, and nobody
+/// takes what has been set aside for them. Items are moved under its lock.
 template <std::move_constructible T>
 class channel {
 public:
@@ -29,11 +34,18 @@ public:
     ~channel() = default;
 
     /// `co_await` this to send when there is room. It gives false if the channel is closed. A plain
-    /// thread passes it to `sync_wait`.
+    /// thread passes it to `sync_wait`. It owns `value` whatever happens; `reserve` does not.
     auto send(T value, std::source_location where = std::source_location::current()) const {
         using awaiter = detail::send_awaiter<T>;
         return detail::pending_wait<awaiter, typename awaiter::subject>{
             {state_, std::move(value)}, {}, where};
+    }
+
+    /// `co_await` this for a `channel_slot`, which is empty if the channel is closed. A sender that
+    /// is timed out or stopped meanwhile still has its item.
+    auto reserve(std::source_location where = std::source_location::current()) const {
+        return detail::pending_wait<detail::reserve_awaiter<T>, detail::shared_channel<T>>{
+            state_, {}, where};
     }
 
     /// Sends without waiting. If the channel is full or closed it gives false, and leaves `value`.
@@ -58,12 +70,20 @@ public:
     /// The next item, if there is one now.
     [[nodiscard]] std::optional<T> try_receive() const {
         std::optional<T> item;
-        state_->receive(item, nullptr);
+        std::uint64_t place = 0;
+        state_->receive(item, place, nullptr);
         return item;
     }
 
     /// Turns away all senders from now on, the waiting ones too. What it holds can be received.
-    void close() const noexcept { state_->close(); }
+    /// After that, `receive` and `try_receive` throw the `reason`, if the first call gave one.
+    void close(std::exception_ptr reason = {}) const noexcept { state_->close(std::move(reason)); }
+
+    /// The same with a copy of this exception.
+    template <std::derived_from<std::exception> Exception>
+    void close(const Exception& reason) const noexcept {
+        close(std::make_exception_ptr(reason));
+    }
 
     /// Whether it has been closed.
     [[nodiscard]] bool closed() const noexcept { return state_->closed(); }

@@ -3,19 +3,25 @@
 #include <cudrive/async/channel.hpp>
 #include <cudrive/callback/subscription.hpp>
 #include <cudrive/core/access.hpp>
+#include <cudrive/core/error.hpp>
+#include <cudrive/core/error_handler.hpp>
 #include <cudrive/core/process.hpp>
 
 #include <concepts>
 #include <cstddef>
 #include <optional>
 #include <source_location>
+#include <system_error>
 #include <utility>
 
 namespace cudrive::inline v2 {
 
 /// How to make a feed.
 struct feed_options {
-    std::size_t capacity = 1024;  ///< how many items it keeps; beyond that, the oldest are dropped
+    /// The default capacity. A feed that outgrows it tells the error handler, once.
+    static constexpr std::size_t limit = 1'000'000;
+
+    std::size_t capacity = limit;  ///< how many items it keeps; beyond that, the oldest are dropped
 };
 
 /// Callbacks turned into something to await. It collects from its creation, and never blocks
@@ -29,8 +35,13 @@ public:
     feed(Subscribe subscribe, feed_options options,
          std::source_location where = std::source_location::current())
         : items_{options.capacity, where},
-          source_{subscribe([queue = detail::access::state(items_)](const T& item) {
-              queue->overwrite(item);
+          source_{subscribe([queue = detail::access::state(items_), where](const T& item) {
+              if (queue->overwrite(item) != 1 || queue->capacity() != feed_options::limit) return;
+              detail::reporting_errors([&] {
+                  detail::refuse(std::errc::no_buffer_space, where, "a feed has ",
+                                 feed_options::limit,
+                                 " items that nobody has taken, and now drops its oldest");
+              });
           })} {}
 
     feed(feed&&) noexcept = default;

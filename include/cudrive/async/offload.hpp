@@ -4,6 +4,7 @@
 #include <cudrive/async/detail/promise.hpp>
 #include <cudrive/async/detail/suspension.hpp>
 #include <cudrive/async/detail/thread_pool.hpp>
+#include <cudrive/core/process.hpp>
 
 #include <atomic>
 #include <concepts>
@@ -54,20 +55,22 @@ public:
           pool_job{length_of(function)},
           function_(std::move(function)) {}
 
-    ~offload_awaiter() { leave(); }
+    ~offload_awaiter() {
+        leave();
+        report_unseen(thrown_);
+    }
 
     result_type await_resume() {
         conclude();
-        if (thrown_) std::rethrow_exception(thrown_);
+        if (thrown_) std::rethrow_exception(std::exchange(thrown_, nullptr));
         return static_cast<result_type>(std::move(*result_));
     }
 
 private:
+    void prepare() override { chosen_ = &thread_pool::instance<Pool::threads, Pool>(where()); }
+
     bool poll() override {
-        if (pool_ == nullptr) {
-            pool_ = &thread_pool::instance<Pool::threads, Pool>(where());
-            pool_->submit(*this);
-        }
+        if (pool_ == nullptr) (pool_ = chosen_)->submit(*this, where());
         return done_.load(std::memory_order_acquire);
     }
 
@@ -92,13 +95,22 @@ private:
         }
     }
 
+    void abandon() noexcept override {
+        try {
+            process::self().require_running(where());
+        } catch (...) {
+            thrown_ = std::current_exception();
+        }
+    }
+
     void executed() noexcept override {
         done_.store(true, std::memory_order_release);
         wake();
     }
 
     Function function_;
-    thread_pool* pool_ = nullptr;
+    thread_pool* chosen_ = nullptr;
+    thread_pool* pool_ = nullptr;  // once it has been given the job
     std::optional<value_or_monostate<result_type>> result_;
     std::exception_ptr thrown_;
     std::atomic<bool> done_{false};

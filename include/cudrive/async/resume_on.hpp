@@ -4,6 +4,7 @@
 #include <cudrive/async/detail/work_queue.hpp>
 #include <cudrive/async/run_loop.hpp>
 #include <cudrive/core/access.hpp>
+#include <cudrive/driver/task_frame.hpp>
 
 #include <concepts>
 #include <coroutine>
@@ -20,14 +21,16 @@ public:
     void await_suspend(std::coroutine_handle<Promise> caller) noexcept {
         if constexpr (std::derived_from<Promise, promise_base>) caller.promise().env.loop = target_;
         coroutine_ = caller;
+        context_ = task_frame::current_context();
         access::state(*target_).queue.post(*this);
     }
 
 private:
-    void run() noexcept override { coroutine_.resume(); }
+    void run() noexcept override { task_frame::resume(coroutine_, context_); }
 
     run_loop* target_;
     std::coroutine_handle<> coroutine_;
+    const context_state* context_ = nullptr;
 };
 
 }  // namespace detail

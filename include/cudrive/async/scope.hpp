@@ -4,13 +4,18 @@
 #include <cudrive/async/detail/child_stop.hpp>
 #include <cudrive/async/detail/join_point.hpp>
 #include <cudrive/async/detail/promise.hpp>
+#include <cudrive/async/detail/suspension.hpp>
+#include <cudrive/async/limits.hpp>
 #include <cudrive/async/task.hpp>
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/core/immovable.hpp>
 #include <cudrive/core/intrusive_list.hpp>
+#include <cudrive/core/observer.hpp>
+#include <cudrive/core/scope_guard.hpp>
 
 #include <concepts>
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <source_location>
 #include <stop_token>
@@ -19,11 +24,25 @@
 
 namespace cudrive::inline v2 {
 
+/// The terms of one spawned task.
+struct spawn_options {
+    /// Stops this task alone. The `cancelled` that this causes is not an error.
+    std::stop_token stop{};
+
+    /// Takes its exception, other than `cancelled`, which then stops no other task. It runs on the
+    /// thread where the task ended, and what it throws counts as the task's.
+    std::function<void(const std::exception_ptr&)> on_failure{};
+};
+
 /// Spawns tasks that `with_scope` then joins. Its body and those tasks may use it, on any thread.
 class scope : detail::immovable {
 public:
     /// Posts `job` to the scope's loop. Its frame is freed when it ends.
-    void spawn(task<> job, std::source_location where = std::source_location::current()) {
+    void spawn(task<> job, spawn_options options = {},
+               std::source_location where = std::source_location::current()) {
+        detail::unstarted(job, where);
+        if (options.stop.stop_possible() || options.on_failure)
+            job = on_own_terms(std::move(job), std::move(options));
         detail::promise_base& promise = detail::unstarted(job, where);
         auto* added = new child{*this, std::move(job)};
         {
@@ -34,6 +53,15 @@ public:
         promise.bind(stop_.env(), added).post();
     }
 
+    /// For the body to await, while the locals that its tasks use still live. It ends once they
+    /// all have, stopped or not. If one has failed it throws `cancelled`, and the scope that
+    /// failure.
+    task<> join() {
+        co_await shield(detail::pending_wait<join_awaiter, scope*>{this, {}, {}});
+        const std::scoped_lock lock{mutex_};
+        if (failure_) throw cancelled{};
+    }
+
     /// Asks the body and all the tasks to stop. The `cancelled` that this causes in the tasks is
     /// not an error.
     void request_stop() noexcept { stop_.request(); }
@@ -41,10 +69,7 @@ public:
     /// The token that they all see.
     [[nodiscard]] std::stop_token get_stop_token() const noexcept { return stop_.env().stop; }
 
-    /// Tasks are left only if the task that awaits the scope is itself destroyed while suspended.
-    ~scope() {
-        while (const child* left = children_.pop_front()) delete left;
-    }
+    ~scope() { drop_children(); }
 
 private:
     struct child final : detail::list_hook<child>, detail::task_listener {
@@ -52,10 +77,13 @@ private:
 
         void finished(detail::promise_base& ended) noexcept override {
             scope& parent = *owner;
-            parent.note(ended.failure);
+            parent.note(ended.hand_over_failure());
+            job = {};  // before a join ends, since its parameters may refer to the body's locals
             {
                 const std::scoped_lock lock{parent.mutex_};
                 unlink();
+                if (parent.children_.empty())
+                    parent.joins_.for_each([](detail::observer& each) { each.changed(); });
             }
             delete this;
             parent.join_.arrive();
@@ -69,12 +97,49 @@ private:
         explicit body_listener(scope& parent) noexcept : owner{&parent} {}
 
         void finished(detail::promise_base& ended) noexcept override {
-            owner->note(ended.failure);
+            owner->note(ended.hand_over_failure());
             owner->join_.arrive();
         }
 
         scope* owner;
     };
+
+    class join_awaiter final : public detail::suspension, detail::observer {
+    public:
+        join_awaiter(scope* of, detail::wait_limits limits, std::source_location from) noexcept
+            : suspension{std::move(limits), from}, owner_{of} {}
+
+        ~join_awaiter() { leave(); }
+
+        void await_resume() const { conclude(); }
+
+    private:
+        bool poll() override {
+            const std::scoped_lock lock{owner_->mutex_};
+            if (!observer::linked()) owner_->joins_.push_back(*this);
+            return owner_->children_.empty();
+        }
+
+        void detach() noexcept override {
+            const std::scoped_lock lock{owner_->mutex_};
+            observer::unlink();
+        }
+
+        void changed() noexcept override { wake(); }
+
+        scope* owner_;
+    };
+
+    static task<> on_own_terms(task<> job, spawn_options options) {
+        try {
+            co_await with_stop(std::move(job), options.stop);
+        } catch (const cancelled&) {
+            if (!options.on_failure) throw;
+        } catch (...) {
+            if (!options.on_failure) throw;
+            options.on_failure(std::current_exception());
+        }
+    }
 
     template <class Body>
     using body_task = std::invoke_result_t<Body&, scope&>;
@@ -89,6 +154,8 @@ private:
         const detail::environment env = co_await detail::get_environment{};
         scope self{env};
         body_task<Body> job = body(self);
+        // If this task is destroyed while suspended, they go before the locals of the body.
+        const detail::scope_exit children_first{[&self] { self.drop_children(); }};
         body_listener listener{self};
         detail::promise_base& promise = detail::unstarted(job);
         self.join_.expect();
@@ -96,6 +163,10 @@ private:
         co_await self.join_.joined();
         if (self.failure_) std::rethrow_exception(self.failure_);
         co_return job.result();
+    }
+
+    void drop_children() noexcept {
+        while (const child* left = children_.pop_front()) delete left;
     }
 
     // Keeps the first real failure, or else a cancellation that came from outside.
@@ -119,13 +190,14 @@ private:
     detail::join_point join_;
     std::mutex mutex_;
     detail::intrusive_list<child> children_;
+    detail::intrusive_list<detail::observer> joins_;
     std::exception_ptr failure_;
     bool failed_ = false;
 };
 
 /// Runs `body(scope&)`, a task, and then waits for all that was spawned; gives the body's result.
-/// The first exception in any of them stops the rest, and is rethrown once they have ended. The
-/// body's own locals end before that, so spawned tasks must not refer to them.
+/// The first exception in any of them stops the rest, and is rethrown once they have ended. A
+/// body whose tasks refer to its locals awaits `scope::join` before it ends.
 template <class Body>
 auto with_scope(Body&& body) {
     if constexpr (detail::makes_task<std::decay_t<Body>&, scope&>) {

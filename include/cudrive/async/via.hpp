@@ -55,6 +55,7 @@ private:
             Executor executor = std::move(executor_);
             executor(std::coroutine_handle<>{coroutine_});
         } catch (...) {
+            report_unseen(ended.failure);
             ended.failure = std::current_exception();
             coroutine_.resume();
         }

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <cudrive/callback/blocked_reset.hpp>
+#include <cudrive/callback/subscriber.hpp>
+#include <cudrive/core/error.hpp>
+#include <cudrive/core/error_handler.hpp>
 #include <cudrive/core/intrusive_list.hpp>
 #include <cudrive/core/thread_marks.hpp>
 
@@ -9,6 +13,8 @@
 #include <memory>
 #include <mutex>
 #include <shared_mutex>
+#include <source_location>
+#include <system_error>
 #include <utility>
 
 namespace cudrive::inline v2::detail {
@@ -40,35 +46,6 @@ private:
     std::atomic<bool> writer_waiting_{false};
 };
 
-/// One subscribed callback. Its whole status is one atomic word: how many calls are running, and:
-class subscriber : public list_hook<subscriber> {
-public:
-    static constexpr std::uint32_t cancelled = 1U << 31U;  ///< no call may begin
-    static constexpr std::uint32_t claimed = 1U << 30U;  ///< some thread will destroy the callable
-    static constexpr std::uint32_t gone = 1U << 29U;     ///< it has done so
-    static constexpr std::uint32_t watched = 1U << 28U;  ///< some thread waits for this word
-    static constexpr std::uint32_t calls = watched - 1;
-
-    virtual ~subscriber() = default;
-    virtual void destroy_callable() noexcept = 0;
-
-    /// Begins a call, unless it is cancelled. The two cannot cross, being in one word.
-    bool try_enter() noexcept {
-        std::uint32_t seen = state.load();
-        while ((seen & cancelled) == 0) {
-            if (state.compare_exchange_weak(seen, seen + 1)) return true;
-        }
-        return false;
-    }
-
-    /// True for exactly one caller.
-    bool claim() noexcept { return (state.fetch_or(claimed) & claimed) == 0; }
-
-    std::atomic<std::uint32_t> state{0};
-    std::uint64_t id = 0;
-    std::shared_ptr<subscriber> self;  // keeps it alive while it is listed
-};
-
 /// Some of a registry's subscribers, in the order of their ids. A subscriber stays listed while a
 /// call is running, so a notifier keeps its place without holding the lock.
 class alignas(64) subscriber_list {
@@ -93,39 +70,69 @@ public:
     /// Calls `call`, which must not throw, on each subscriber up to the id `last`.
     template <class Call>
     void for_each(std::uint64_t last, Call call) noexcept {
-        const scoped_mark inside{marks_().in_subscriber};
         for (subscriber* current = enter_first(last); current != nullptr;
              current = move_on(*current, last)) {
-            call(*current);
+            inside(*current, [&] { call(*current); });
         }
     }
 
-    /// Stops new calls, and says whether none is running. The caller keeps `target` alive.
-    /// `stopped` runs after any wait for calls, and before this thread destroys the callable.
+    // These two stop new calls, and say whether none is running. The caller keeps `target` alive.
+    // `stopped` runs after any wait for calls, and before this thread destroys the callable.
+
+    /// Never waits. If a call is running, the last to end destroys the callable.
     template <class Stopped>
     bool cancel(subscriber& target, Stopped stopped) noexcept {
-        if (marks_().in_subscriber || marks().in_subscriber) {
-            stopped();
-            if ((target.state.fetch_or(subscriber::cancelled) & subscriber::calls) != 0) {
-                return false;  // the last call to end disposes of it
-            }
-            if (target.claim()) dispose(target);
-            return true;
-        }
-        // Claiming it in the same step keeps its destructor on this thread, and off the driver's.
-        const std::uint32_t before =
-            target.state.fetch_or(subscriber::cancelled | subscriber::claimed);
-        wait(target, subscriber::calls, 0);
         stopped();
-        if ((before & subscriber::claimed) == 0) {
-            dispose(target);
-        } else if (!marks_().destroying_subscriber) {  // or it might wait for itself
-            wait(target, subscriber::gone, subscriber::gone);
+        const std::uint32_t before = target.cancel_and_try_claiming();
+        if (subscriber::is_free(before)) dispose(target);
+        return (before & subscriber::calls) == 0;
+    }
+
+    /// Waits until the callable is gone, unless that would be for ever.
+    template <class Stopped>
+    bool reset(const std::shared_ptr<subscriber>& target, Stopped stopped) noexcept {
+        bool mine = target->try_claiming();
+        if (!mine && (target->state.load() & subscriber::gone) == 0) {
+            const blocked_reset blocked{target, {&marks(), &marks_()}};
+            if (blocked.found != blocked_reset::outlook::clear) {
+                const bool idle = cancel(*target, stopped);
+                if (blocked.found == blocked_reset::outlook::cycle && !idle) report_cycle();
+                return idle;
+            }
+            // Claiming it in the same step keeps its destructor on this thread, and off the
+            // driver's.
+            mine = (target->state.fetch_or(subscriber::cancelled | subscriber::claimed) &
+                    subscriber::claimed) == 0;
+            wait(*target, subscriber::calls, 0);
+            if (!mine) {
+                stopped();
+                wait(*target, subscriber::gone, subscriber::gone);
+                return true;
+            }
         }
+        stopped();
+        if (mine) dispose(*target);
         return true;
     }
 
 private:
+    // Whatever `action` resets, it does so in the subscriber's module or through one like this.
+    template <class Action>
+    void inside(subscriber& entered, Action action) noexcept {
+        const subscriber_frame here{marks_(), entered};
+        if (entered.makers_marks == marks_) return action();
+        const subscriber_frame there_too{entered.makers_marks(), entered};
+        action();
+    }
+
+    static void report_cycle() noexcept {
+        reporting_errors([] {
+            refuse(std::errc::resource_deadlock_would_occur, std::source_location::current(),
+                   "callbacks on several threads reset each other in a cycle, so one reset has not "
+                   "waited for its callback to end");
+        });
+    }
+
     // Needs the lock.
     subscriber* enter_from(subscriber* next, std::uint64_t last) noexcept {
         for (; next != nullptr && next->id <= last; next = subscribers_.after(*next)) {
@@ -173,8 +180,7 @@ private:
     }
 
     void destroy(subscriber& target) noexcept {
-        const scoped_mark destroying{marks_().destroying_subscriber};
-        target.destroy_callable();
+        inside(target, [&] { target.destroy_callable(); });
         wake_if_watched(target.state.fetch_or(subscriber::gone));
     }
 

@@ -23,7 +23,7 @@ public:
         subscription spare{std::move(other)};
         // Not before the wait, since a running call may use this object; and not after the
         // callback's destructor, since its captures may own this object.
-        cancel([&] {
+        end(/*waiting=*/true, [&] {
             list_.swap(spare.list_);
             subscriber_.swap(spare.subscriber_);
         });
@@ -33,14 +33,19 @@ public:
     /// Calls `reset()`.
     ~subscription() { reset(); }
 
-    /// Unsubscribes. Threads may call it at once, and repeatedly.
+    /// Unsubscribes, waits, and returns true: the callback is not running, never will again, and
+    /// has been destroyed. Threads may call it at once, and repeatedly.
     ///
-    /// Outside callbacks it waits, and returns true: the callback is not running, never will again,
-    /// and has been destroyed. Inside any subscribed callback it only stops new calls, so that
-    /// callbacks cannot deadlock, and returns whether none is running; if one is, the last to end
-    /// destroys the callback, and a later `reset()` or the destructor can still wait for that.
+    /// It acts as `cancel()` only where it would wait for ever: inside this very callback, or in a
+    /// cycle of callbacks that reset each other. The error handler is told of such a cycle.
     bool reset() noexcept {
-        return cancel([] {});
+        return end(/*waiting=*/true, [] {});
+    }
+
+    /// Only stops new calls, and returns whether none is running. If one is, the last to end
+    /// destroys the callback, and a later `reset()` or the destructor waits for that.
+    bool cancel() noexcept {
+        return end(/*waiting=*/false, [] {});
     }
 
     /// Whether the callback is still subscribed.
@@ -59,13 +64,13 @@ private:
         : list_{std::move(list)}, subscriber_{std::move(added)} {}
 
     template <class Stopped>
-    bool cancel(Stopped stopped) noexcept {
+    bool end(bool waiting, Stopped stopped) noexcept {
         // Copies, since the callback's own captures may own this object.
         const std::shared_ptr<detail::subscriber_list> list = list_;
         const std::shared_ptr<detail::subscriber> target = subscriber_;
         // A thread that is gone may hold the lock.
         if (target && !detail::process::self().threads_lost())
-            return list->cancel(*target, stopped);
+            return waiting ? list->reset(target, stopped) : list->cancel(*target, stopped);
         stopped();
         return !target || (target->state.fetch_or(detail::subscriber::cancelled) &
                            detail::subscriber::calls) == 0;

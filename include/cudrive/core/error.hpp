@@ -13,6 +13,8 @@ namespace cudrive::inline v2 {
 
 namespace detail {
 
+struct access;
+
 /// Joins text and whole numbers into a message.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
@@ -89,11 +91,14 @@ public:
     }
 
 private:
+    friend detail::access;
+
     // runtime_error is the standard library's only string that copies without throwing.
     std::runtime_error what_;
     std::runtime_error explanation_;
     std::string_view function_;
     std::source_location where_;
+    int state_ = -1;  // the device that it concerns, if that is known
 };
 
 /// What a `co_await` throws once its task has been asked to stop, as a stopped compile does.

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 
 #include <atomic>
+#include <cstdint>
 #include <cstdio>
 #include <exception>
 #include <utility>
@@ -10,20 +12,17 @@
 namespace cudrive::inline v2 {
 
 /// Receives failures that have no caller to go to: those in destructors and in callbacks. It runs
-/// on any thread, a driver's included, and on several at once.
+/// on any thread, a driver's included, and on several at once. Of a GPU's fault it hears once.
 using error_handler = void (*)(const std::exception_ptr&) noexcept;
 
 namespace detail {
 
 inline void print_error(const std::exception_ptr& failure) noexcept {
-    static constinit std::atomic<bool> told_of_lost_context{false};
     try {
         std::rethrow_exception(failure);
     } catch (const std::exception& e) {
-        // After a fault every destructor fails alike, and once is enough.
-        const auto* ours = dynamic_cast<const error*>(&e);
-        if (ours != nullptr && ours->context_lost() && told_of_lost_context.exchange(true)) return;
-        const char* from = ours != nullptr ? "" : "an exception had no caller to go to: ";
+        const bool ours = dynamic_cast<const error*>(&e) != nullptr;
+        const char* from = ours ? "" : "an exception had no caller to go to: ";
         std::fprintf(stderr, "cudrive: %s%s\n", from, e.what());
     } catch (...) {
         std::fputs("cudrive: a callback threw something that is no std::exception\n", stderr);
@@ -32,7 +31,26 @@ inline void print_error(const std::exception_ptr& failure) noexcept {
 
 inline constinit std::atomic<error_handler> current_error_handler{print_error};
 
+/// A bit for each device whose fault the handler has heard of.
+inline constinit std::atomic<std::uint64_t> reported_faults{0};
+
+/// After a fault every destructor and every waiter fails alike, and once is enough.
+inline bool repeats_a_fault(const std::exception_ptr& failure) noexcept {
+    try {
+        std::rethrow_exception(failure);
+    } catch (const error& e) {
+        if (!e.context_lost()) return false;
+        const int device = access::state(e);
+        if (device < 0 && reported_faults.load() != 0) return true;
+        const std::uint64_t bit = std::uint64_t{1} << (static_cast<unsigned>(device) % 64);
+        return (reported_faults.fetch_or(bit) & bit) != 0;
+    } catch (...) {
+        return false;
+    }
+}
+
 inline void report(const std::exception_ptr& failure) noexcept {
+    if (repeats_a_fault(failure)) return;
     current_error_handler.load(std::memory_order_acquire)(failure);
 }
 
@@ -51,6 +69,7 @@ void reporting_errors(Action&& action) noexcept {
 /// Installs `handler` and returns the previous one. Null restores the default, which prints to
 /// standard error. Any thread may call it.
 inline error_handler set_error_handler(error_handler handler) noexcept {
+    detail::reported_faults.store(0);
     return detail::current_error_handler.exchange(
         handler != nullptr ? handler : detail::print_error, std::memory_order_acq_rel);
 }

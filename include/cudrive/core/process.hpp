@@ -4,6 +4,8 @@
 #include <cudrive/core/hook_stack.hpp>
 #include <cudrive/core/os/library.hpp>
 #include <cudrive/core/os/process.hpp>
+#include <cudrive/core/thread_marks.hpp>
+#include <cudrive/core/unfinished_work.hpp>
 
 #include <atomic>
 #include <chrono>
@@ -41,9 +43,10 @@ public:
     static void precede_exit_handlers() noexcept {
         std::atexit([] {
             process& us = self();
-            phase expected = phase::running;
-            if (us.threads_lost() || !us.phase_.compare_exchange_strong(expected, phase::exiting))
-                return;
+            if (!us.running() || us.exit_began_.exchange(true)) return;
+            if (!marks().in_driver_callback) us.host_calls.wait("queued host calls");
+            us.phase_.store(phase::exiting);
+            us.compiler_calls.wait("running compilers");
             us.exit_deadline_ = std::chrono::steady_clock::now() + exit_patience;
             us.exit_hooks_.fire();
         });
@@ -79,10 +82,15 @@ public:
                      "threads survive a fork: exec, or fork before the first use");
     }
 
+    unfinished_work host_calls;
+    /// NVIDIA's compilers would destroy their statics under these. Count one before `running()`.
+    unfinished_work compiler_calls;
+
 private:
     enum class phase : std::uint8_t { running, exiting, forked };
 
     std::atomic<phase> phase_{phase::running};
+    std::atomic<bool> exit_began_{false};
     std::once_flag watching_;
     hook_stack exit_hooks_;
     std::chrono::steady_clock::time_point exit_deadline_;

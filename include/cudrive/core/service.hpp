@@ -3,6 +3,7 @@
 #include <cudrive/core/hook_stack.hpp>
 #include <cudrive/core/os/process.hpp>
 #include <cudrive/core/process.hpp>
+#include <cudrive/core/thread_marks.hpp>
 
 #include <atomic>
 #include <chrono>
@@ -49,6 +50,7 @@ protected:
         const std::scoped_lock lock{mutex_};
         [[maybe_unused]] const os::signals_blocked quiet;
         threads_.emplace_back([this]() noexcept {
+            marks().in_service = true;
             serve();
             const std::scoped_lock ending{mutex_};
             --running_;

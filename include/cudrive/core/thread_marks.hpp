@@ -6,11 +6,16 @@
 
 namespace cudrive::inline v2::detail {
 
+class subscriber_frame;
+class task_frame;
+
 /// What the calling thread is in the middle of.
 struct thread_marks {
     bool in_driver_callback = false;  ///< so it must not call CUDA
-    bool in_subscriber = false;       ///< so it must not wait for another subscriber
-    bool destroying_subscriber = false;
+    bool in_service = false;          ///< it is one of our own threads
+    bool abandoning = false;          ///< it is destroying a task that has not succeeded
+    const subscriber_frame* subscribers = nullptr;  ///< the innermost
+    task_frame* task = nullptr;                     ///< likewise
 };
 
 inline thread_marks& marks() noexcept {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/driver/driver_error.hpp>
 #include <cudrive/driver/explanation.hpp>
@@ -12,6 +13,7 @@
 #include <string_view>
 #include <system_error>
 #include <type_traits>
+#include <utility>
 
 namespace cudrive::inline v2::detail {
 
@@ -65,8 +67,10 @@ struct call_site {
                         where, name};
         }
         const std::error_code code = driver_code(result);
-        throw error{code, concat(subject(), more..., ": ", name, " returned ", code.message()),
-                    where, name, why};
+        error failure{code, concat(subject(), more..., ": ", name, " returned ", code.message()),
+                      where, name, why};
+        access::state(failure) = device;
+        throw std::move(failure);
     }
 
     /// Throws for a call that is turned down before it reaches the driver.

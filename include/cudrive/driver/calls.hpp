@@ -14,165 +14,180 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
+
+// clang-format off
+#define CUDRIVE_EACH_CALL(X) \
+    X(Array3DCreate, "_v2") \
+    X(ArrayDestroy, "") \
+    X(CtxDisablePeerAccess, "") \
+    X(CtxEnablePeerAccess, "") \
+    X(CtxGetCurrent, "") \
+    X(CtxGetDevice, "") \
+    X(CtxGetId, "") \
+    X(CtxGetLimit, "") \
+    X(CtxGetStreamPriorityRange, "") \
+    X(CtxPopCurrent, "_v2") \
+    X(CtxPushCurrent, "_v2") \
+    X(CtxSetLimit, "") \
+    X(CtxSynchronize, "") \
+    X(DeviceCanAccessPeer, "") \
+    X(DeviceGet, "") \
+    X(DeviceGetAttribute, "") \
+    X(DeviceGetCount, "") \
+    X(DeviceGetName, "") \
+    X(DeviceGetP2PAttribute, "") \
+    X(DeviceGetPCIBusId, "") \
+    X(DeviceGetTexture1DLinearMaxWidth, "") \
+    X(DeviceGetUuid, "_v2") \
+    X(DeviceGraphMemTrim, "") \
+    X(DevicePrimaryCtxRelease, "_v2") \
+    X(DevicePrimaryCtxRetain, "") \
+    X(DeviceTotalMem, "_v2") \
+    X(DriverGetVersion, "") \
+    X(EventCreate, "") \
+    X(EventDestroy, "_v2") \
+    X(EventElapsedTime, "") \
+    X(EventQuery, "") \
+    X(EventRecord, "") \
+    X(EventRecordWithFlags, "") \
+    X(EventSynchronize, "") \
+    X(FuncGetAttribute, "") \
+    X(GetErrorName, "") \
+    X(GetErrorString, "") \
+    X(GraphAddChildGraphNode, "") \
+    X(GraphAddEmptyNode, "") \
+    X(GraphAddEventRecordNode, "") \
+    X(GraphAddEventWaitNode, "") \
+    X(GraphAddHostNode, "") \
+    X(GraphAddKernelNode, "_v2") \
+    X(GraphAddMemAllocNode, "") \
+    X(GraphAddMemFreeNode, "") \
+    X(GraphAddMemcpyNode, "") \
+    X(GraphAddMemsetNode, "") \
+    X(GraphChildGraphNodeGetGraph, "") \
+    X(GraphCreate, "") \
+    X(GraphDestroy, "") \
+    X(GraphDestroyNode, "") \
+    X(GraphExecDestroy, "") \
+    X(GraphExecKernelNodeSetParams, "_v2") \
+    X(GraphExecUpdate, "_v2") \
+    X(GraphGetNodes, "") \
+    X(GraphInstantiateWithFlags, "") \
+    X(GraphKernelNodeGetParams, "_v2") \
+    X(GraphKernelNodeSetAttribute, "") \
+    X(GraphLaunch, "") \
+    X(GraphNodeGetEnabled, "") \
+    X(GraphNodeGetType, "") \
+    X(GraphNodeSetEnabled, "") \
+    X(GraphRetainUserObject, "") \
+    X(GraphUpload, "") \
+    X(Init, "") \
+    X(IpcCloseMemHandle, "") \
+    X(IpcGetEventHandle, "") \
+    X(IpcGetMemHandle, "") \
+    X(IpcOpenEventHandle, "") \
+    X(IpcOpenMemHandle, "_v2") \
+    X(KernelGetAttribute, "") \
+    X(KernelGetFunction, "") \
+    X(KernelSetAttribute, "") \
+    X(LaunchHostFunc, "") \
+    X(LaunchKernel, "") \
+    X(LaunchKernelEx, "") \
+    X(LibraryGetGlobal, "") \
+    X(LibraryGetKernel, "") \
+    X(LibraryGetModule, "") \
+    X(LibraryLoadData, "") \
+    X(LibraryUnload, "") \
+    X(LinkAddData, "_v2") \
+    X(LinkComplete, "") \
+    X(LinkCreate, "_v2") \
+    X(LinkDestroy, "") \
+    X(MemAddressFree, "") \
+    X(MemAddressReserve, "") \
+    X(MemAlloc, "_v2") \
+    X(MemAllocFromPoolAsync, "") \
+    X(MemAllocManaged, "") \
+    X(MemCreate, "") \
+    X(MemFree, "_v2") \
+    X(MemFreeAsync, "") \
+    X(MemFreeHost, "") \
+    X(MemGetAllocationGranularity, "") \
+    X(MemGetInfo, "_v2") \
+    X(MemHostAlloc, "") \
+    X(MemHostRegister, "_v2") \
+    X(MemHostUnregister, "") \
+    X(MemMap, "") \
+    X(MemPoolCreate, "") \
+    X(MemPoolDestroy, "") \
+    X(MemPoolExportPointer, "") \
+    X(MemPoolExportToShareableHandle, "") \
+    X(MemPoolGetAccess, "") \
+    X(MemPoolGetAttribute, "") \
+    X(MemPoolImportFromShareableHandle, "") \
+    X(MemPoolImportPointer, "") \
+    X(MemPoolSetAccess, "") \
+    X(MemPoolSetAttribute, "") \
+    X(MemPoolTrimTo, "") \
+    X(MemRelease, "") \
+    X(MemSetAccess, "") \
+    X(MemUnmap, "") \
+    X(Memcpy3DAsync, "_v2") \
+    X(MemcpyAsync, "") \
+    X(MemcpyPeerAsync, "") \
+    X(MemsetD16Async, "") \
+    X(MemsetD32Async, "") \
+    X(MemsetD8Async, "") \
+    X(MipmappedArrayCreate, "") \
+    X(MipmappedArrayDestroy, "") \
+    X(MipmappedArrayGetLevel, "") \
+    X(OccupancyAvailableDynamicSMemPerBlock, "") \
+    X(OccupancyMaxActiveBlocksPerMultiprocessor, "") \
+    X(OccupancyMaxActiveClusters, "") \
+    X(OccupancyMaxPotentialBlockSize, "") \
+    X(OccupancyMaxPotentialClusterSize, "") \
+    X(PointerGetAttributes, "") \
+    X(StreamAddCallback, "") \
+    X(StreamBeginCapture, "_v2") \
+    X(StreamCreateWithPriority, "") \
+    X(StreamDestroy, "_v2") \
+    X(StreamEndCapture, "") \
+    X(StreamGetCtx, "") \
+    X(StreamGetId, "") \
+    X(StreamGetPriority, "") \
+    X(StreamIsCapturing, "") \
+    X(StreamQuery, "") \
+    X(StreamSynchronize, "") \
+    X(StreamWaitEvent, "") \
+    X(StreamWaitValue32, "_v2") \
+    X(StreamWaitValue64, "_v2") \
+    X(StreamWriteValue32, "_v2") \
+    X(StreamWriteValue64, "_v2") \
+    X(SurfObjectCreate, "") \
+    X(SurfObjectDestroy, "") \
+    X(TexObjectCreate, "") \
+    X(TexObjectDestroy, "") \
+    X(ThreadExchangeStreamCaptureMode, "") \
+    X(UserObjectCreate, "") \
+    X(UserObjectRelease, "")
+// clang-format on
 
 #define CUDRIVE_CALL(name, suffix)                                                   \
     inline constinit symbol name##_symbol{driver_library, "cu" #name suffix, 12000}; \
     inline constexpr api::entry_point<decltype(::cu##name)> name{name##_symbol};
 
+#define CUDRIVE_ADDRESS(name, suffix) &name##_symbol,
+
 namespace cudrive::inline v2::detail::cu {
 
-CUDRIVE_CALL(Array3DCreate, "_v2")
-CUDRIVE_CALL(ArrayDestroy, "")
-CUDRIVE_CALL(CtxDisablePeerAccess, "")
-CUDRIVE_CALL(CtxEnablePeerAccess, "")
-CUDRIVE_CALL(CtxGetCurrent, "")
-CUDRIVE_CALL(CtxGetDevice, "")
-CUDRIVE_CALL(CtxGetId, "")
-CUDRIVE_CALL(CtxGetLimit, "")
-CUDRIVE_CALL(CtxGetStreamPriorityRange, "")
-CUDRIVE_CALL(CtxPopCurrent, "_v2")
-CUDRIVE_CALL(CtxPushCurrent, "_v2")
-CUDRIVE_CALL(CtxSetLimit, "")
-CUDRIVE_CALL(CtxSynchronize, "")
-CUDRIVE_CALL(DeviceCanAccessPeer, "")
-CUDRIVE_CALL(DeviceGet, "")
-CUDRIVE_CALL(DeviceGetAttribute, "")
-CUDRIVE_CALL(DeviceGetCount, "")
-CUDRIVE_CALL(DeviceGetName, "")
-CUDRIVE_CALL(DeviceGetP2PAttribute, "")
-CUDRIVE_CALL(DeviceGetPCIBusId, "")
-CUDRIVE_CALL(DeviceGetTexture1DLinearMaxWidth, "")
-CUDRIVE_CALL(DeviceGetUuid, "_v2")
-CUDRIVE_CALL(DeviceGraphMemTrim, "")
-CUDRIVE_CALL(DevicePrimaryCtxRelease, "_v2")
-CUDRIVE_CALL(DevicePrimaryCtxRetain, "")
-CUDRIVE_CALL(DeviceTotalMem, "_v2")
-CUDRIVE_CALL(DriverGetVersion, "")
-CUDRIVE_CALL(EventCreate, "")
-CUDRIVE_CALL(EventDestroy, "_v2")
-CUDRIVE_CALL(EventElapsedTime, "")
-CUDRIVE_CALL(EventQuery, "")
-CUDRIVE_CALL(EventRecord, "")
-CUDRIVE_CALL(EventRecordWithFlags, "")
-CUDRIVE_CALL(EventSynchronize, "")
-CUDRIVE_CALL(FuncGetAttribute, "")
-CUDRIVE_CALL(GetErrorName, "")
-CUDRIVE_CALL(GetErrorString, "")
-CUDRIVE_CALL(GraphAddChildGraphNode, "")
-CUDRIVE_CALL(GraphAddEmptyNode, "")
-CUDRIVE_CALL(GraphAddEventRecordNode, "")
-CUDRIVE_CALL(GraphAddEventWaitNode, "")
-CUDRIVE_CALL(GraphAddHostNode, "")
-CUDRIVE_CALL(GraphAddKernelNode, "_v2")
-CUDRIVE_CALL(GraphAddMemAllocNode, "")
-CUDRIVE_CALL(GraphAddMemFreeNode, "")
-CUDRIVE_CALL(GraphAddMemcpyNode, "")
-CUDRIVE_CALL(GraphAddMemsetNode, "")
-CUDRIVE_CALL(GraphChildGraphNodeGetGraph, "")
-CUDRIVE_CALL(GraphCreate, "")
-CUDRIVE_CALL(GraphDestroy, "")
-CUDRIVE_CALL(GraphDestroyNode, "")
-CUDRIVE_CALL(GraphExecDestroy, "")
-CUDRIVE_CALL(GraphExecKernelNodeSetParams, "_v2")
-CUDRIVE_CALL(GraphExecUpdate, "_v2")
-CUDRIVE_CALL(GraphGetNodes, "")
-CUDRIVE_CALL(GraphInstantiateWithFlags, "")
-CUDRIVE_CALL(GraphKernelNodeGetParams, "_v2")
-CUDRIVE_CALL(GraphKernelNodeSetAttribute, "")
-CUDRIVE_CALL(GraphLaunch, "")
-CUDRIVE_CALL(GraphNodeGetEnabled, "")
-CUDRIVE_CALL(GraphNodeGetType, "")
-CUDRIVE_CALL(GraphNodeSetEnabled, "")
-CUDRIVE_CALL(GraphRetainUserObject, "")
-CUDRIVE_CALL(GraphUpload, "")
-CUDRIVE_CALL(Init, "")
-CUDRIVE_CALL(IpcCloseMemHandle, "")
-CUDRIVE_CALL(IpcGetEventHandle, "")
-CUDRIVE_CALL(IpcGetMemHandle, "")
-CUDRIVE_CALL(IpcOpenEventHandle, "")
-CUDRIVE_CALL(IpcOpenMemHandle, "_v2")
-CUDRIVE_CALL(KernelGetAttribute, "")
-CUDRIVE_CALL(KernelGetFunction, "")
-CUDRIVE_CALL(KernelSetAttribute, "")
-CUDRIVE_CALL(LaunchHostFunc, "")
-CUDRIVE_CALL(LaunchKernel, "")
-CUDRIVE_CALL(LaunchKernelEx, "")
-CUDRIVE_CALL(LibraryGetGlobal, "")
-CUDRIVE_CALL(LibraryGetKernel, "")
-CUDRIVE_CALL(LibraryGetModule, "")
-CUDRIVE_CALL(LibraryLoadData, "")
-CUDRIVE_CALL(LibraryUnload, "")
-CUDRIVE_CALL(LinkAddData, "_v2")
-CUDRIVE_CALL(LinkComplete, "")
-CUDRIVE_CALL(LinkCreate, "_v2")
-CUDRIVE_CALL(LinkDestroy, "")
-CUDRIVE_CALL(MemAddressFree, "")
-CUDRIVE_CALL(MemAddressReserve, "")
-CUDRIVE_CALL(MemAlloc, "_v2")
-CUDRIVE_CALL(MemAllocFromPoolAsync, "")
-CUDRIVE_CALL(MemAllocManaged, "")
-CUDRIVE_CALL(MemCreate, "")
-CUDRIVE_CALL(MemFree, "_v2")
-CUDRIVE_CALL(MemFreeAsync, "")
-CUDRIVE_CALL(MemFreeHost, "")
-CUDRIVE_CALL(MemGetAllocationGranularity, "")
-CUDRIVE_CALL(MemGetInfo, "_v2")
-CUDRIVE_CALL(MemHostAlloc, "")
-CUDRIVE_CALL(MemHostRegister, "_v2")
-CUDRIVE_CALL(MemHostUnregister, "")
-CUDRIVE_CALL(MemMap, "")
-CUDRIVE_CALL(MemPoolCreate, "")
-CUDRIVE_CALL(MemPoolDestroy, "")
-CUDRIVE_CALL(MemPoolExportPointer, "")
-CUDRIVE_CALL(MemPoolExportToShareableHandle, "")
-CUDRIVE_CALL(MemPoolGetAccess, "")
-CUDRIVE_CALL(MemPoolGetAttribute, "")
-CUDRIVE_CALL(MemPoolImportFromShareableHandle, "")
-CUDRIVE_CALL(MemPoolImportPointer, "")
-CUDRIVE_CALL(MemPoolSetAccess, "")
-CUDRIVE_CALL(MemPoolSetAttribute, "")
-CUDRIVE_CALL(MemPoolTrimTo, "")
-CUDRIVE_CALL(MemRelease, "")
-CUDRIVE_CALL(MemSetAccess, "")
-CUDRIVE_CALL(MemUnmap, "")
-CUDRIVE_CALL(Memcpy3DAsync, "_v2")
-CUDRIVE_CALL(MemcpyAsync, "")
-CUDRIVE_CALL(MemcpyPeerAsync, "")
-CUDRIVE_CALL(MemsetD16Async, "")
-CUDRIVE_CALL(MemsetD32Async, "")
-CUDRIVE_CALL(MemsetD8Async, "")
-CUDRIVE_CALL(MipmappedArrayCreate, "")
-CUDRIVE_CALL(MipmappedArrayDestroy, "")
-CUDRIVE_CALL(MipmappedArrayGetLevel, "")
-CUDRIVE_CALL(OccupancyAvailableDynamicSMemPerBlock, "")
-CUDRIVE_CALL(OccupancyMaxActiveBlocksPerMultiprocessor, "")
-CUDRIVE_CALL(OccupancyMaxActiveClusters, "")
-CUDRIVE_CALL(OccupancyMaxPotentialBlockSize, "")
-CUDRIVE_CALL(OccupancyMaxPotentialClusterSize, "")
-CUDRIVE_CALL(PointerGetAttributes, "")
-CUDRIVE_CALL(StreamAddCallback, "")
-CUDRIVE_CALL(StreamBeginCapture, "_v2")
-CUDRIVE_CALL(StreamCreateWithPriority, "")
-CUDRIVE_CALL(StreamDestroy, "_v2")
-CUDRIVE_CALL(StreamEndCapture, "")
-CUDRIVE_CALL(StreamGetCtx, "")
-CUDRIVE_CALL(StreamGetId, "")
-CUDRIVE_CALL(StreamGetPriority, "")
-CUDRIVE_CALL(StreamIsCapturing, "")
-CUDRIVE_CALL(StreamQuery, "")
-CUDRIVE_CALL(StreamSynchronize, "")
-CUDRIVE_CALL(StreamWaitEvent, "")
-CUDRIVE_CALL(StreamWaitValue32, "_v2")
-CUDRIVE_CALL(StreamWaitValue64, "_v2")
-CUDRIVE_CALL(StreamWriteValue32, "_v2")
-CUDRIVE_CALL(StreamWriteValue64, "_v2")
-CUDRIVE_CALL(SurfObjectCreate, "")
-CUDRIVE_CALL(SurfObjectDestroy, "")
-CUDRIVE_CALL(TexObjectCreate, "")
-CUDRIVE_CALL(TexObjectDestroy, "")
-CUDRIVE_CALL(ThreadExchangeStreamCaptureMode, "")
-CUDRIVE_CALL(UserObjectCreate, "")
-CUDRIVE_CALL(UserObjectRelease, "")
+CUDRIVE_EACH_CALL(CUDRIVE_CALL)
+
+/// Binding takes the system's loader lock. A plugin's initialiser holds that, and may wait for one
+/// of our threads, so those must find everything bound.
+inline void bind_all() noexcept {
+    for (symbol* each : {CUDRIVE_EACH_CALL(CUDRIVE_ADDRESS) & get_proc_address_symbol})
+        (void)each->address();
+}
 
 // These differ among the headers that we take, or are absent from the oldest, so their types are
 // spelled out.
@@ -325,4 +340,6 @@ inline constexpr auto TensorMapEncodeIm2col =
 
 }  // namespace cudrive::inline v2::detail::cu
 
+#undef CUDRIVE_ADDRESS
 #undef CUDRIVE_CALL
+#undef CUDRIVE_EACH_CALL

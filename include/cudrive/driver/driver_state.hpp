@@ -107,6 +107,7 @@ public:
             }
         }
         status_.cut();
+        reported_faults.store(0);
         for (const auto& device : all) device->releases.retire();
         for (auto& [key, state] : contexts_) state.retire();
         while (!splits_.empty()) splits_.pop_front();  // the parts of a part go before it
@@ -146,6 +147,7 @@ private:
         }
         site.check(cu::Init, result);
         std::call_once(initialised_, []() noexcept {
+            cu::bind_all();
             collect_explanations();
             process::precede_exit_handlers();
         });

@@ -4,6 +4,7 @@
 #include <cudrive/driver/driver_state.hpp>
 #include <cudrive/driver/green_contexts.hpp>
 #include <cudrive/driver/operation.hpp>
+#include <cudrive/driver/task_frame.hpp>
 #include <cudrive/gpu/device.hpp>
 #include <cudrive/gpu/device_attributes.hpp>
 #include <cudrive/lifetime/release_queue.hpp>
@@ -132,18 +133,19 @@ private:
 };
 
 /// Makes a context current on this thread, for raw calls, and restores the previous one at the end
-/// of its scope. It switches only if they differ. Do not keep one across a `co_await`.
+/// of its scope. It switches only if they differ. In a task it belongs to that task and to those
+/// that it awaits: the context is current whenever they run, on any loop, and for no other.
 class [[nodiscard]] context_scope {
 public:
     /// Makes `wanted` current.
     explicit context_scope(const context& wanted,
                            std::source_location where = std::source_location::current())
-        : guard_{wanted.native(),
+        : guard_{*detail::access::state(wanted),
                  detail::access::state(wanted)->status().require_callable(
                      {"making a context current", wanted.device().ordinal(), where})} {}
 
 private:
-    detail::context_guard guard_;
+    detail::task_frame::scope guard_;
 };
 
 }  // namespace cudrive::inline v2

@@ -26,6 +26,7 @@ inline void enqueue_closure(user_object& closure, stream_operation& op) {
         if (status == CUDA_SUCCESS) user_object::run(id);
         user_object::hand_back(id);
     };
+    closure.expect_run();  // its end undoes that, if this throws
     closure.lend([&] { op.enqueue(cu::StreamAddCallback, op.stream(), reached, closure.id(), 0); });
 }
 
@@ -33,8 +34,9 @@ inline void enqueue_closure(user_object& closure, stream_operation& op) {
 
 /// Queues `function`, to run on a driver thread unless the context fails first. It must not call
 /// CUDA, and it holds up its stream and all other host calls. What it throws goes to the error
-/// handler. It is destroyed once, never on a driver thread, so it may own buffers and streams.
-/// If it is captured, it runs at every launch of the graph, and lives as long as any can happen.
+/// handler. Exit waits for it. It is destroyed once, never on a driver thread, so it may own
+/// buffers and streams. If it is captured, it runs at every launch of the graph, and lives as long
+/// as any can happen.
 template <class Function>
     requires std::invocable<std::decay_t<Function>&>
 void host_call(const stream& on, Function&& function,

@@ -170,7 +170,7 @@ private:
     }
 
     void finished(promise_base& ended) noexcept override {
-        const boost::system::error_code outcome = code_of(ended.failure);
+        const boost::system::error_code outcome = code_of(ended.hand_over_failure());
         job_ = {};  // the handler may free what the task's parameters refer to
         reporting_errors([&] { mailbox_->deliver(this, outcome); });
         delete this;

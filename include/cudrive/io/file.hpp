@@ -4,6 +4,7 @@
 #include <cudrive/async/task.hpp>
 #include <cudrive/async/wait.hpp>
 #include <cudrive/core/error.hpp>
+#include <cudrive/core/scope_guard.hpp>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/gpu/stream.hpp>
 #include <cudrive/io/detail/file_state.hpp>
@@ -14,6 +15,7 @@
 #include <cudrive/memory/memory_concepts.hpp>
 
 #include <cstdint>
+#include <memory>
 #include <source_location>
 #include <string>
 #include <utility>
@@ -27,13 +29,23 @@ struct file_route {
 };
 
 /// A file to read into GPU memory and to write from it. Copies share it, and any threads may use
-/// it at once. It is closed after its last copy and transfer, and dropping it waits for neither.
+/// it at once. It is closed after its last copy and transfer, or by `close`.
+///
+/// With `file_mode::replace`, the old file stays whole until then. Dropping the last copy puts the
+/// new one in its place only if every write succeeded, and not while an exception unwinds.
 class file {
 public:
     /// Opens a regular file or a device, on this thread. It needs no GPU yet.
     explicit file(std::string path, file_options options = {},
                   std::source_location where = std::source_location::current())
-        : state_{detail::make_ref<detail::file_state>(std::move(path), options, where)} {}
+        : owner_{std::make_shared<detail::owning_ref<detail::file_state>>(
+              detail::make_ref<detail::file_state>(std::move(path), options, where))},
+          state_{owner_->get()} {}
+
+    /// Moving one copies it.
+    file(const file&) = default;
+    file& operator=(const file&) = default;
+    ~file() = default;
 
     /// Fills `to` from `offset` bytes into the file, after the work that is in `on` when it is
     /// awaited, and ends when the data is there. Throws if the file is too short. The task keeps
@@ -42,7 +54,7 @@ public:
         requires copyable_to<To, To>
     task<file_route> read(const stream& on, To&& to, std::uint64_t offset = 0,
                           std::source_location where = std::source_location::current()) const {
-        return run(on, state_, plan(on, to, offset, true, where));
+        return start(on, to, offset, true, where);
     }
 
     /// Writes all of `from` at `offset` in the same way, and extends the file if need be. It ends
@@ -50,7 +62,8 @@ public:
     template <gpu_memory From>
     task<file_route> write(const stream& on, From&& from, std::uint64_t offset = 0,
                            std::source_location where = std::source_location::current()) const {
-        return run(on, state_, plan(on, from, offset, false, where));
+        const detail::scope_fail refused{[this] { state_->spoil(); }};
+        return start(on, from, offset, false, where);
     }
 
     /// `read`, for ordinary code: it blocks this thread until that ends.
@@ -68,10 +81,18 @@ public:
         return sync_wait(write(on, from, offset, where), {}, where);
     }
 
+    /// Closes it for all its copies, and throws if that fails. With `file_mode::replace` it blocks
+    /// until the disk has the new file and that has taken the old one's place; if a write has
+    /// failed and was not made again, it throws and the old one stays. No read or write may be
+    /// pending.
+    void close(std::source_location where = std::source_location::current()) const {
+        state_->close(where);
+    }
+
     /// Its length in bytes now; 0 for a device.
     [[nodiscard]] std::uint64_t size(
         std::source_location where = std::source_location::current()) const {
-        return state_->os.size(where).value_or(0);
+        return state_->size(where);
     }
 
     /// The name that it was opened by.
@@ -82,17 +103,19 @@ public:
 
 private:
     template <class Memory>
-    detail::transfer_plan plan(const stream& on, Memory& memory, std::uint64_t offset, bool reading,
-                               std::source_location where) const {
+    task<file_route> start(const stream& on, Memory& memory, std::uint64_t offset, bool reading,
+                           std::source_location where) const {
         const detail::call_site site{reading ? "reading a file" : "writing a file",
                                      on.device().ordinal(), where};
         detail::transfer_plan planned = detail::plan_transfer(on, memory, offset, reading, site);
         detail::file_transfer{*state_, planned}.check();
-        return planned;
+        detail::file_state::use opened{detail::ref{state_}, !reading, offset, planned.bytes, where};
+        return run(on, std::move(opened), std::move(planned));
     }
 
-    static task<file_route> run(stream on, detail::ref<detail::file_state> opened,
+    static task<file_route> run(stream on, detail::file_state::use given,
                                 detail::transfer_plan planned) {
+        detail::file_state::use opened = std::move(given);  // so that it ends with the transfer
         const detail::running_transfer running{on, std::move(planned)};
         const detail::file_transfer transfer{*opened, running.plan};
         co_await cudrive::wait(on, deadline{}, {}, running.plan.where);
@@ -111,10 +134,12 @@ private:
         }
         // From the start, whatever cuFile has done. If the file is at fault, this fails too.
         if (!route.used_cufile) co_await transfer.staged();
+        opened.succeeded = true;
         co_return route;
     }
 
-    detail::shared_ref<detail::file_state> state_;
+    std::shared_ptr<detail::owning_ref<detail::file_state>> owner_;
+    detail::file_state* state_;
 };
 
 }  // namespace cudrive::inline v2::io

@@ -10,7 +10,7 @@ namespace cudrive::inline v2::io {
 enum class file_mode : std::uint8_t {
     read,     ///< reading; it must exist
     update,   ///< reading and writing; it is created if it is missing
-    replace,  ///< the same, and it starts empty
+    replace,  ///< the same, in a new file that takes the old one's place when it is closed
 };
 
 /// When a file's data goes through cuFile. Otherwise it is staged through pinned memory.

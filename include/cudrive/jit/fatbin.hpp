@@ -73,7 +73,7 @@ public:
         : tool_{"making a fatbin", &jit::nvfatbin_category(), where} {}
 
     ~fatbin_builder() {
-        if (handle_ != nullptr) api::nvFatbinDestroy(&handle_);
+        if (handle_ != nullptr) destroy_with(api::nvFatbinDestroy, handle_);
     }
 
     jit::image build(const std::vector<jit::image>& images, const jit::fatbin_options& options) {

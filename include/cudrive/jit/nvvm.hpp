@@ -67,7 +67,7 @@ public:
         tool_.call(api::nvvmCreateProgram, &handle_);
     }
 
-    ~nvvm_program() { api::nvvmDestroyProgram(&handle_); }
+    ~nvvm_program() { destroy_with(api::nvvmDestroyProgram, handle_); }
 
     jit::image compile(std::string_view ir, const jit::nvvm_options& options) {
         const std::string code = checked(ir, options.name);

@@ -5,6 +5,7 @@
 #include <cudrive/core/immortal.hpp>
 #include <cudrive/core/os/types.hpp>
 #include <cudrive/core/process.hpp>
+#include <cudrive/core/thread_marks.hpp>
 
 #include <atomic>
 #include <cstddef>
@@ -76,8 +77,10 @@ private:
     }
 
     [[gnu::noinline]] static record& take_listed() {
-        // MinGW frees a thread's variables before it runs their destructors.
-        if constexpr (!os::windows) {
+        // MinGW frees a thread's variables before it runs their destructors. And registering one
+        // takes the loader's lock, which a plugin's initialiser may hold as it waits for our
+        // thread.
+        if (!os::windows && !marks().in_service) {
             static thread_local const struct hand_in {
                 hand_in() noexcept { mine().open = true; }
                 ~hand_in() {

@@ -25,6 +25,8 @@
 
 namespace cudrive::inline v2::detail {
 
+class user_object;
+
 /// Anything of the driver's that work can use, and anything else that may not be released just
 /// anywhere. After its last reference it waits for the streams that used it, and is then released.
 class resource : public releasable {
@@ -59,6 +61,9 @@ public:
     [[nodiscard]] bool is_local_to(cuuint64_t capture) const noexcept {
         return local_to == capture;
     }
+
+    /// Itself, if it is a function that a graph's host node calls.
+    [[nodiscard]] virtual user_object* as_host_function() noexcept { return nullptr; }
 
     /// Whether it is pinned memory of the host's.
     [[nodiscard]] virtual bool is_pinned() const noexcept { return false; }

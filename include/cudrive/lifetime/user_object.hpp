@@ -14,6 +14,7 @@
 #include <cuda.h>
 
 #include <atomic>
+#include <cstddef>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -53,6 +54,19 @@ public:
         hand_over();
     }
 
+    /// Exit waits from the first of these until it has run, or until the second says it will not.
+    void expect_run() noexcept {
+        process_->host_calls.begin();
+        ++due_;
+    }
+
+    void forget_run() noexcept {
+        std::size_t due = due_.load();
+        while (due > 0 && !due_.compare_exchange_weak(due, due - 1)) {
+        }
+        if (due > 0) process_->host_calls.end();
+    }
+
     // The driver calls these two.
 
     static void run(void* id) noexcept {
@@ -61,18 +75,23 @@ public:
         if (user_object* called = table().find(id)) {
             const scoped_mark there_too{called->status_->makers_marks().in_driver_callback};
             reporting_errors([&] { called->invoke(); });
+            called->forget_run();
         }
     }
 
     static void hand_back(void* id) noexcept {
         if (!process::self().running()) return;
         const scoped_mark inside{marks().in_driver_callback};
-        if (user_object* lent = table().find(id)) lent->take_back();
+        if (user_object* lent = table().find(id)) {
+            lent->forget_run();
+            lent->take_back();
+        }
     }
 
 protected:
     ~user_object() override {
         if (!process::self().threads_lost()) table().take(id_);
+        process_->host_calls.end(due_.load());
     }
 
 private:
@@ -86,6 +105,8 @@ private:
     ref<counted> kept_;
     void* id_;
     std::atomic<user_object*> lent_{nullptr};
+    process* process_ = &process::self();
+    std::atomic<std::size_t> due_{0};
 };
 
 /// A function for `user_object::run` to call.
@@ -95,6 +116,8 @@ public:
     template <class From>
     host_closure(device_state& home, From&& function)
         : user_object{home}, function_{std::make_unique<Function>(std::forward<From>(function))} {}
+
+    [[nodiscard]] user_object* as_host_function() noexcept override { return this; }
 
 private:
     void invoke() override { (*function_)(); }

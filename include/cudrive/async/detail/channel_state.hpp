@@ -3,10 +3,13 @@
 #include <cudrive/async/detail/suspension.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/intrusive_list.hpp>
+#include <cudrive/core/process.hpp>
 
 #include <cstddef>
+#include <cstdint>
 #include <deque>
-#include <memory>
+#include <exception>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <source_location>
@@ -18,29 +21,48 @@ namespace cudrive::inline v2::detail {
 /// A sender or a receiver in line.
 struct channel_waiter : list_hook<channel_waiter> {
     explicit channel_waiter(suspension& owner) noexcept : wait{&owner} {}
+
     suspension* wait;
-    bool was_woken = false;
+    bool has_turn = false;
 };
 
-/// Waiters in turn. One that is woken only to find that another was quicker keeps its turn.
+/// Those who wait for one kind of thing: items, or room. Whenever there is one more, it is set
+/// aside for the first in line, who comes for it on its own loop. Nobody else can take it
+/// meanwhile.
 class waiting_line {
 public:
-    void join(channel_waiter& waiter) noexcept {
-        if (!waiter.linked()) (waiter.was_woken ? passed_over_ : newcomers_).push_back(waiter);
+    /// Whether `waiter`, which may be null, can have one of so many. If not, it joins the line. It
+    /// does that also while others have yet to come for theirs, so as not to take all the rest.
+    bool claim(channel_waiter* waiter, std::size_t available) noexcept {
+        if (waiter == nullptr) return available > set_aside_;
+        if (waiter->has_turn || (available > 0 && set_aside_ == 0)) return true;
+        if (!waiter->linked()) waiters_.push_back(*waiter);
+        return false;
     }
 
-    /// False if nobody is waiting.
-    bool wake_one() noexcept {
-        channel_waiter* first = (passed_over_.empty() ? newcomers_ : passed_over_).pop_front();
-        if (first == nullptr) return false;
-        first->was_woken = true;
-        first->wait->wake();
-        return true;
+    /// Follows a claim that was used, or a change of mind. `waiter` may be null.
+    void leave(channel_waiter* waiter) noexcept {
+        if (waiter == nullptr) return;
+        waiter->unlink();
+        if (std::exchange(waiter->has_turn, false)) --set_aside_;
+    }
+
+    /// Follows any change in how many there are.
+    void serve(std::size_t available) noexcept {
+        for (; available > set_aside_ && !waiters_.empty(); ++set_aside_) {
+            channel_waiter& first = *waiters_.pop_front();
+            first.has_turn = true;
+            first.wait->wake();
+        }
+    }
+
+    void wake_all() noexcept {
+        while (const channel_waiter* first = waiters_.pop_front()) first->wait->wake();
     }
 
 private:
-    intrusive_list<channel_waiter> passed_over_;
-    intrusive_list<channel_waiter> newcomers_;
+    intrusive_list<channel_waiter> waiters_;
+    std::size_t set_aside_ = 0;
 };
 
 /// The queue behind `channel` and `feed`. Items are never handed to a waiter: it is woken, and
@@ -54,59 +76,72 @@ public:
 
     enum class outcome : unsigned char { done, closed, blocked };
 
-    /// Moves from `value` only if done. If blocked, `waiter` (unless null) is put in line.
+    // If one of the next three is blocked, `waiter` (unless null) is put in line.
+
+    /// Moves from `value` only if done.
     outcome send(T& value, channel_waiter* waiter) {
-        const std::scoped_lock lock{mutex_};
-        if (closed_) return outcome::closed;
-        if (items_.size() == capacity_) return join_line(senders_, waiter);
-        items_.push_back(std::move(value));
-        receivers_.wake_one();
+        return take_room(waiter, [&] { items_.push_back(std::move(value)); });
+    }
+
+    /// Keeps room for one `send_reserved`.
+    outcome reserve(channel_waiter* waiter) {
+        return take_room(waiter, [&] { ++reserved_; });
+    }
+
+    /// `place` becomes the item's, for `put_back`. Throws the reason that it was closed with.
+    outcome receive(std::optional<T>& into, std::uint64_t& place, channel_waiter* waiter) {
+        const change changing{*this};
+        if (closed_ && count() == 0) {
+            if (reason_) std::rethrow_exception(reason_);
+            return outcome::closed;
+        }
+        if (!receivers_.claim(waiter, count())) return outcome::blocked;
+        place = take_oldest(into);
+        receivers_.leave(waiter);
         return outcome::done;
     }
 
-    outcome receive(std::optional<T>& into, channel_waiter* waiter) {
-        const std::scoped_lock lock{mutex_};
-        if (items_.empty()) return closed_ ? outcome::closed : join_line(receivers_, waiter);
-        into.emplace(std::move(items_.front()));
-        items_.pop_front();
-        senders_.wake_one();
-        return outcome::done;
+    /// Gives up room that was reserved, for `value` if that is not null. False if it is closed.
+    bool send_reserved(T* value) {
+        const change changing{*this};
+        if (value != nullptr && !closed_) items_.push_back(std::move(*value));
+        --reserved_;
+        return !closed_;
     }
 
-    /// Sends without ever being blocked: the oldest item makes way.
-    void overwrite(T value) {
+    /// For an item that was received for nobody. It goes first again, even if that overfills it.
+    void put_back(T& value, std::uint64_t place) {
+        const change changing{*this};
+        returned_.emplace(place, std::move(value));
+    }
+
+    /// Sends without ever being blocked: the oldest item makes way. Gives how many ever have, if
+    /// one just did, and else 0.
+    std::size_t overwrite(T value) {
         std::optional<T> oldest;  // destroyed outside the lock
-        const std::scoped_lock lock{mutex_};
-        if (closed_) return;
+        const change changing{*this};
+        if (closed_) return 0;
         items_.push_back(std::move(value));
-        if (items_.size() > capacity_) {
-            oldest.emplace(std::move(items_.front()));
-            items_.pop_front();
-            ++dropped_;
-        }
-        receivers_.wake_one();
+        if (count() <= capacity_) return 0;
+        take_oldest(oldest);
+        return ++dropped_;
     }
 
-    /// A waiter that leaves may have been woken for something, so the next one is woken instead.
-    void leave(channel_waiter& waiter) noexcept {
-        const std::scoped_lock lock{mutex_};
-        waiter.unlink();
-        if (!items_.empty()) receivers_.wake_one();
-        if (items_.size() < capacity_) senders_.wake_one();
-    }
+    // What was set aside for one that leaves goes to the next.
+    void stop_receiving(channel_waiter& waiter) noexcept { leave(receivers_, waiter); }
+    void stop_sending(channel_waiter& waiter) noexcept { leave(senders_, waiter); }
 
-    void close() noexcept {
-        const std::scoped_lock lock{mutex_};
-        closed_ = true;
-        while (receivers_.wake_one() || senders_.wake_one()) {
-        }
+    /// Only the first call counts.
+    void close(std::exception_ptr reason) noexcept {
+        const change changing{*this};
+        if (!std::exchange(closed_, true)) reason_ = std::move(reason);
     }
 
     [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
 
     std::size_t size() noexcept {
         const std::scoped_lock lock{mutex_};
-        return items_.size();
+        return count();
     }
 
     std::size_t dropped() noexcept {
@@ -120,77 +155,68 @@ public:
     }
 
 private:
-    static outcome join_line(waiting_line& line, channel_waiter* waiter) noexcept {
-        if (waiter != nullptr) line.join(*waiter);
-        return outcome::blocked;
+    /// Holds the lock, and at the end wakes whoever can go on then.
+    class change {
+    public:
+        explicit change(channel_state& of) : state_{&of}, lock_{of.mutex_} {}
+        ~change() { state_->serve(); }
+
+    private:
+        channel_state* state_;
+        std::scoped_lock<std::mutex> lock_;
+    };
+
+    template <class Use>
+    outcome take_room(channel_waiter* waiter, Use use) {
+        const change changing{*this};
+        if (closed_) return outcome::closed;
+        if (!senders_.claim(waiter, room())) return outcome::blocked;
+        use();
+        senders_.leave(waiter);
+        return outcome::done;
+    }
+
+    void leave(waiting_line& line, channel_waiter& waiter) noexcept {
+        if (process::self().threads_lost()) return waiter.unlink();  // one may hold the lock
+        const change changing{*this};
+        line.leave(&waiter);
+    }
+
+    // The rest need the lock.
+
+    [[nodiscard]] std::size_t count() const noexcept { return returned_.size() + items_.size(); }
+
+    [[nodiscard]] std::size_t room() const noexcept {
+        const std::size_t taken = count() + reserved_;
+        return taken < capacity_ ? capacity_ - taken : 0;
+    }
+
+    std::uint64_t take_oldest(std::optional<T>& into) {
+        if (!returned_.empty()) {
+            into.emplace(std::move(returned_.begin()->second));
+            return returned_.extract(returned_.begin()).key();
+        }
+        into.emplace(std::move(items_.front()));
+        items_.pop_front();
+        return taken_++;
+    }
+
+    void serve() noexcept {
+        closed_&& count() == 0 ? receivers_.wake_all() : receivers_.serve(count());
+        closed_ ? senders_.wake_all() : senders_.serve(room());
     }
 
     std::size_t capacity_;
     std::mutex mutex_;
+    std::map<std::uint64_t, T> returned_;
     std::deque<T> items_;
     waiting_line senders_;
     waiting_line receivers_;
+    std::uint64_t taken_ = 0;
+    std::size_t reserved_ = 0;
     std::size_t dropped_ = 0;
+    std::exception_ptr reason_;
     bool closed_ = false;
-};
-
-template <class T>
-using shared_channel = std::shared_ptr<channel_state<T>>;
-
-template <class T>
-class receive_awaiter final : public suspension {
-public:
-    receive_awaiter(shared_channel<T> from, wait_limits limits, std::source_location here) noexcept
-        : suspension{std::move(limits), here}, channel_{std::move(from)} {}
-
-    ~receive_awaiter() { leave(); }
-
-    std::optional<T> await_resume() {
-        conclude();
-        return std::move(item_);
-    }
-
-private:
-    bool poll() override {
-        return channel_->receive(item_, &waiter_) != channel_state<T>::outcome::blocked;
-    }
-    void detach() noexcept override { channel_->leave(waiter_); }
-
-    shared_channel<T> channel_;
-    channel_waiter waiter_{*this};
-    std::optional<T> item_;
-};
-
-template <class T>
-class send_awaiter final : public suspension {
-    using outcome = typename channel_state<T>::outcome;
-
-public:
-    using subject = std::pair<shared_channel<T>, T>;
-
-    send_awaiter(subject sent, wait_limits limits, std::source_location here)
-        : suspension{std::move(limits), here},
-          channel_{std::move(sent.first)},
-          item_(std::move(sent.second)) {}
-
-    ~send_awaiter() { leave(); }
-
-    bool await_resume() const {  // NOLINT(modernize-use-nodiscard): a sender need not care
-        conclude();
-        return outcome_ == outcome::done;
-    }
-
-private:
-    bool poll() override {
-        outcome_ = channel_->send(item_, &waiter_);
-        return outcome_ != outcome::blocked;
-    }
-    void detach() noexcept override { channel_->leave(waiter_); }
-
-    shared_channel<T> channel_;
-    channel_waiter waiter_{*this};
-    T item_;
-    outcome outcome_ = outcome::blocked;
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -12,7 +12,8 @@ namespace cudrive::inline v2::detail {
 class child_stop {
 public:
     explicit child_stop(const environment& parent)
-        : env_{parent.loop, source_.get_token()}, link_{parent.stop, forward{&source_}} {}
+        : env_{parent.loop, source_.get_token(), parent.context},
+          link_{parent.stop, forward{&source_}} {}
 
     [[nodiscard]] const environment& env() const noexcept { return env_; }
     void request() noexcept { source_.request_stop(); }
@@ -27,15 +28,5 @@ private:
     environment env_;
     std::stop_callback<forward> link_;
 };
-
-inline bool is_cancellation(const std::exception_ptr& failure) noexcept {
-    try {
-        std::rethrow_exception(failure);
-    } catch (const cancelled&) {
-        return true;
-    } catch (...) {
-        return false;
-    }
-}
 
 }  // namespace cudrive::inline v2::detail

@@ -3,6 +3,7 @@
 #include <cudrive/async/detail/promise.hpp>
 #include <cudrive/async/detail/scheduler.hpp>
 #include <cudrive/async/detail/work_queue.hpp>
+#include <cudrive/driver/task_frame.hpp>
 
 #include <atomic>
 #include <coroutine>
@@ -43,6 +44,7 @@ public:
     /// For `await_suspend`: false if there is nothing left to wait for.
     bool suspend(std::coroutine_handle<> parent, scheduler& loop) noexcept {
         parent_ = parent;
+        context_ = task_frame::current_context();
         loop_ = &loop;
         return !count_down();
     }
@@ -67,10 +69,11 @@ private:
     // Whoever comes last must see what all the others wrote: results, parent_ and loop_.
     bool count_down() noexcept { return pending_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
 
-    void run() noexcept final { parent_.resume(); }
+    void run() noexcept final { task_frame::resume(parent_, context_); }
 
     std::atomic<std::size_t> pending_{1};
     std::coroutine_handle<> parent_;
+    const context_state* context_ = nullptr;
     scheduler* loop_ = nullptr;
 };
 

@@ -6,11 +6,16 @@
 #include <cudrive/async/run_loop.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
+#include <cudrive/core/error_handler.hpp>
+#include <cudrive/core/process.hpp>
+#include <cudrive/core/thread_marks.hpp>
+#include <cudrive/driver/task_frame.hpp>
 
 #include <atomic>
 #include <concepts>
 #include <coroutine>
 #include <exception>
+#include <memory>
 #include <optional>
 #include <source_location>
 #include <stop_token>
@@ -27,6 +32,59 @@ struct environment {
 
     run_loop* loop = nullptr;
     std::stop_token stop;
+    const context_state* context = nullptr;  ///< of a `context_scope`
+};
+
+inline bool is_cancellation(const std::exception_ptr& failure) noexcept {
+    try {
+        std::rethrow_exception(failure);
+    } catch (const cancelled&) {
+        return true;
+    } catch (...) {
+        return false;
+    }
+}
+
+/// For an exception, or null, that nobody will get. Being stopped is no news, and nor is being
+/// turned away at exit.
+inline void report_unseen(const std::exception_ptr& failure) noexcept {
+    if (!failure || process::self().threads_lost()) return;
+    try {
+        std::rethrow_exception(failure);
+    } catch (const cancelled&) {
+        return;
+    } catch (const error& e) {
+        if (!process::self().running() && e.code() == std::errc::operation_not_permitted) return;
+    } catch (...) {  // NOLINT(bugprone-empty-catch)
+    }
+    report(failure);
+}
+
+/// A task's result that is put together only when it is taken. If it never is, the parts are just
+/// destroyed, so that an item can go back to its channel.
+template <class T>
+class deferred {
+public:
+    /// `make` owns the parts, and is called at most once.
+    template <std::invocable Make>
+    explicit deferred(Make make) : maker_{std::make_unique<maker_of<Make>>(std::move(make))} {}
+
+    T operator()() { return maker_->make(); }
+
+private:
+    struct maker {
+        virtual ~maker() = default;
+        virtual T make() = 0;
+    };
+
+    template <class Make>
+    struct maker_of final : maker {
+        explicit maker_of(Make given) : function(std::move(given)) {}
+        T make() override { return function(); }
+        Make function;
+    };
+
+    std::unique_ptr<maker> maker_;
 };
 
 /// `T`, or `std::monostate` for void.
@@ -70,7 +128,9 @@ public:
         return *this;
     }
 
-    void run() noexcept final { done() ? listener_->finished(*this) : coroutine_.resume(); }
+    void run() noexcept final {
+        done() ? listener_->finished(*this) : task_frame::resume(coroutine_, env.context);
+    }
     void post() noexcept { env.core().queue.post(*this); }
 
     void dispatch() noexcept {
@@ -83,13 +143,30 @@ public:
 
     [[nodiscard]] bool started() const noexcept { return started_; }
     [[nodiscard]] bool done() const noexcept { return done_.load(std::memory_order_acquire); }
-    void destroy() noexcept { coroutine_.destroy(); }
+    void destroy() noexcept {
+        if (done() && !failure) return coroutine_.destroy();
+        const scoped_mark giving_up{marks().abandoning};
+        task_frame::destroy(coroutine_);
+    }
+
+    /// Whether it has ended with an exception other than `cancelled`.
+    [[nodiscard]] bool really_failed() const noexcept {
+        return failure && !is_cancellation(failure);
+    }
+
+    /// Its exception, or null, for a caller that will see to it.
+    const std::exception_ptr& hand_over_failure() noexcept {
+        failure_seen_ = true;
+        return failure;
+    }
 
     environment env;
     std::exception_ptr failure;
 
 protected:
-    ~promise_base() = default;
+    ~promise_base() {
+        if (!failure_seen_) report_unseen(failure);
+    }
 
     void own(std::coroutine_handle<> self) noexcept { coroutine_ = self; }
 
@@ -98,6 +175,7 @@ private:
     task_listener* listener_ = nullptr;
     std::atomic<bool> done_{false};
     bool started_ = false;
+    bool failure_seen_ = false;
 };
 
 template <class T>
@@ -109,12 +187,16 @@ public:
         value_.emplace(std::forward<From>(from));
     }
 
+    void return_value(deferred<T> later) noexcept { later_.emplace(std::move(later)); }
+
     T take(std::source_location where = std::source_location::current()) {
-        if (failure) std::rethrow_exception(failure);
-        if (!value_ || std::exchange(taken_, true)) {
+        if (failure) std::rethrow_exception(hand_over_failure());
+        if ((!value_ && !later_) || std::exchange(taken_, true)) {
             refuse(std::errc::invalid_argument, where, "the task's result has been taken already");
         }
-        return std::move(*value_);
+        if (value_) return std::move(*value_);
+        deferred<T> make = std::move(*later_);  // NOLINT(bugprone-unchecked-optional-access)
+        return make();
     }
 
 protected:
@@ -122,6 +204,7 @@ protected:
 
 private:
     std::optional<T> value_;
+    std::optional<deferred<T>> later_;
     bool taken_ = false;
 };
 
@@ -131,7 +214,7 @@ public:
     void return_void() noexcept {}  // nvcc 13.0 crashes on a static one
 
     std::monostate take(std::source_location /*where*/ = {}) {
-        if (failure) std::rethrow_exception(failure);
+        if (failure) std::rethrow_exception(hand_over_failure());
         return {};
     }
 
@@ -143,9 +226,10 @@ protected:
 template <class Promise>
 environment environment_of([[maybe_unused]] std::coroutine_handle<Promise> coroutine) {
     if constexpr (std::derived_from<Promise, promise_base>) {
-        return coroutine.promise().env;
+        const environment& own = coroutine.promise().env;
+        return {own.loop, own.stop, task_frame::current_context()};
     } else {
-        return {&background_loop(), {}};
+        return {&background_loop(), {}, task_frame::current_context()};
     }
 }
 

@@ -136,17 +136,19 @@ public:
             backoff_.wait_ended(now, policy());
             given_up_ = {};
         }
-        watches_.resume_settled();
-        while (next_due() <= now) {
+        // These go first, so that a deadline that has passed wins over what is ready.
+        bool expired = false;
+        for (; next_due() <= now; expired = true) {
             timer& first = *timers.top();
             first.leave_heap();
-            queue.post(*first.item);
+            first.expire();
         }
+        watches_.resume_settled();
         const std::size_t count = queue.size();
         for (std::size_t i = 0; i < count; ++i) {
             if (work* item = queue.pop()) item->run();
         }
-        return settled || count > 0;
+        return settled || expired || count > 0;
     }
 
     /// When the next step is due, unless something is posted before.

@@ -8,6 +8,7 @@
 #include <cudrive/async/wait_status.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/process.hpp>
+#include <cudrive/driver/task_frame.hpp>
 
 #include <chrono>
 #include <coroutine>
@@ -81,7 +82,7 @@ protected:
         if (loop().freezes_at_exit && !process::self().running()) {
             loop().active_waits.push_back(*this);  // or a leak checker would report its coroutine
         } else {
-            coroutine_.resume();
+            task_frame::resume(coroutine_, env_.context);
         }
     }
 
@@ -111,6 +112,13 @@ protected:
     }
 
 private:
+    struct wake_timer final : timer {
+        wake_timer(deadline::clock::time_point when, suspension& owner) noexcept
+            : timer{when}, wait{&owner} {}
+        void expire() noexcept override { wait->wake(); }
+        suspension* wait;
+    };
+
     struct waker {
         void operator()() const noexcept {
             if (!wait->loop().collect_stopped(*wait, wait->env_.stop)) wait->wake();
@@ -165,7 +173,7 @@ private:
     std::coroutine_handle<> coroutine_;
     environment env_;
     std::stop_token own_stop_;
-    timer timer_;
+    wake_timer timer_;
     std::exception_ptr failure_;
     std::source_location where_;
     wait_status status_ = wait_status::stopped;
@@ -186,6 +194,12 @@ public:
         static_assert(std::is_copy_constructible_v<Subject>,
                       "cudrive: this wait owns what cannot be copied: co_await std::move(it)");
         return {subject_, limits_, where_};
+    }
+
+    /// The same wait through another awaiter.
+    template <class Other>
+    [[nodiscard]] pending_wait<Other, Subject> with_awaiter() && {
+        return {std::move(subject_), std::move(limits_), where_};
     }
 
 private:

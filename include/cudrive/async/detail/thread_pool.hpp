@@ -4,11 +4,14 @@
 #include <cudrive/core/intrusive_heap.hpp>
 #include <cudrive/core/intrusive_list.hpp>
 #include <cudrive/core/process.hpp>
+#include <cudrive/core/publish.hpp>
 #include <cudrive/core/service.hpp>
 
+#include <atomic>
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <source_location>
 #include <utility>
@@ -23,6 +26,9 @@ public:
     /// Follows the last `execute`, under the pool's lock, which keeps the job alive until it
     /// returns.
     virtual void executed() noexcept = 0;
+
+    /// Runs in the place of `execute` once the process is exiting.
+    virtual void abandon() noexcept = 0;
 
     [[nodiscard]] bool precedes(const pool_job& other) const noexcept {
         return length_ != other.length_ ? length_ < other.length_ : arrival_ < other.arrival_;
@@ -45,20 +51,27 @@ private:
 
 /// Threads that start as they are needed, up to a limit, and then sleep until exit. They take the
 /// shortest job first. But one takes the oldest and sees it through, so that none starves.
-class thread_pool : service {
+class thread_pool final : service {
 public:
+    /// The pool for a job that this thread awaits. That of a pool's own thread goes to a further
+    /// one, so that the job which waits for it cannot be in its way.
     template <std::size_t Limit, class Purpose>
     static thread_pool& instance(std::source_location where) {
-        struct pool final : thread_pool {
-            pool() noexcept : thread_pool{Limit} {}
-        };
         process::self().require_running(where);
-        static immortal<pool> only;
-        return *only;
+        static immortal<thread_pool> first{Limit};
+        thread_pool* own = serving();
+        if (own == nullptr || own->first_ != &*first) return *first;
+        return *publish_once(
+            own->further_, [&] { return new thread_pool{Limit, own->first_}; },
+            std::default_delete<thread_pool>{});
     }
 
-    void submit(pool_job& job) {
+    explicit thread_pool(std::size_t limit, const thread_pool* first = nullptr) noexcept
+        : limit_{limit}, first_{first != nullptr ? first : this} {}
+
+    void submit(pool_job& job, std::source_location where) {
         const std::scoped_lock lock{mutex_};
+        process::self().require_running(where);
         if (unfinished_ >= threads_ && threads_ < limit_) {
             start_thread();
             ++threads_;
@@ -89,6 +102,7 @@ public:
 
     /// Returns when the pool has done with `job`, one way or the other.
     void cancel_or_join(pool_job& job) noexcept {
+        if (process::self().threads_lost()) return;
         while (!cancel(job)) {
             std::unique_lock lock{mutex_};
             ended_.wait(lock, [&] { return !job.running_; });
@@ -96,16 +110,18 @@ public:
         }
     }
 
-protected:
-    explicit thread_pool(std::size_t limit) noexcept : limit_{limit} {}
-    ~thread_pool() = default;
-
 private:
+    static thread_pool*& serving() noexcept {
+        static constinit thread_local thread_pool* pool = nullptr;
+        return pool;
+    }
+
     void serve() noexcept final {
+        serving() = this;
         std::unique_lock lock{mutex_};
         for (;;) {
             work_.wait(lock, [this] { return stopping() || !jobs_.empty(); });
-            if (stopping()) return;
+            if (stopping()) return abandon_all();
             pool_job& job = oldest_ == nullptr ? *(oldest_ = jobs_.front()) : *by_length_.top();
             unlist(job);
             job.running_ = true;
@@ -137,10 +153,23 @@ private:
 
     void wake_to_stop() noexcept final {
         const std::scoped_lock lock{mutex_};
+        abandon_all();
         work_.notify_all();
     }
 
+    // Or whoever awaits them would wait for ever, and exit may be waiting for that thread.
+    void abandon_all() noexcept {
+        while (pool_job* job = jobs_.front()) {
+            unlist(*job);
+            job->abandon();
+            job->executed();
+            --unfinished_;
+        }
+    }
+
     std::size_t limit_;
+    const thread_pool* first_;
+    std::atomic<thread_pool*> further_{nullptr};
     std::mutex mutex_;
     std::condition_variable work_;
     std::condition_variable ended_;

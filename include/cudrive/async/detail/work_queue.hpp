@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cudrive/core/intrusive_list.hpp>
+#include <cudrive/core/process.hpp>
 
 #include <atomic>
 #include <chrono>
@@ -94,7 +95,10 @@ private:
 };
 
 inline void work::withdraw() noexcept {
-    if (work_queue* queue = queue_.load(std::memory_order_relaxed)) queue->withdraw(*this);
+    work_queue* queue = queue_.load(std::memory_order_relaxed);
+    if (queue == nullptr) return;
+    if (process::self().threads_lost()) return unlink();  // one of them may hold the lock
+    queue->withdraw(*this);
 }
 
 }  // namespace cudrive::inline v2::detail

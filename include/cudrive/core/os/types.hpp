@@ -64,10 +64,12 @@ struct file_status {
 
 enum class opening : std::uint8_t {
     read,
-    update,   ///< to read and write; it is made if it is missing
-    replace,  ///< the same, and emptied
-    append,   ///< like `update`, for `file::append`
-    create,   ///< like `update`, and it must be missing
+    update,          ///< to read and write; it is made if it is missing
+    existing,        ///< the same, but it is not made
+    append,          ///< like `update`, for `file::append`
+    create,          ///< like `update`, and it must be missing
+    create_private,  ///< the same, for its owner alone until `file::take_access_from`
+    unnamed,  ///< a new one in this folder, which is gone once it is closed unless it gets a name
 };
 
 }  // namespace cudrive::inline v2::detail::os

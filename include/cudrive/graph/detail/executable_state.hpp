@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cudrive/core/error_handler.hpp>
+#include <cudrive/core/scope_guard.hpp>
 #include <cudrive/gpu/detail/stream_state.hpp>
 #include <cudrive/graph/detail/copy_locks.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
@@ -10,6 +11,7 @@
 #include <cudrive/lifetime/handle_resource.hpp>
 #include <cudrive/lifetime/queue_depth.hpp>
 #include <cudrive/lifetime/stream_operation.hpp>
+#include <cudrive/lifetime/user_object.hpp>
 
 #include <cuda.h>
 
@@ -56,12 +58,20 @@ public:
         if (op.line().borrowed) op.begin_work();
         if (prepared_for_ != weak_ref{&op.line()}) {
             bool lasting = !op.line().per_thread();
+            prepared_for_ = {};
+            host_functions_.clear();
             for_each_kept([&](resource& each) {
                 op.take(each, true);
+                if (user_object* function = each.as_host_function())
+                    host_functions_.push_back(function);
                 lasting = lasting && !each.revocable();
             });
             if (lasting) prepared_for_ = weak_ref{&op.line()};
         }
+        for (user_object* each : host_functions_) each->expect_run();
+        const scope_fail undo{[&] {
+            for (user_object* each : host_functions_) each->forget_run();
+        }};
         last_stream = weak_ref{&op.line()};
         const stream_lock::guard turn = op.admit(
             queue_depth::operation + (std::exchange(patched_, 0) * queue_depth::patched_node));
@@ -148,7 +158,8 @@ private:
     weak_ref<graph_state> source_;  // not kept, or it would keep what an update replaces
     kept_resources kept_;
     std::unordered_map<CUgraphNode, changed_node> nodes_;
-    weak_ref<timeline> prepared_for_;  // a stream that all it keeps has been used on
+    weak_ref<timeline> prepared_for_;           // a stream that all it keeps has been used on
+    std::vector<user_object*> host_functions_;  // among all that, as of the latest launch
     ref<stream_state> stand_in_;
     std::size_t patched_ = 0;  // nodes that the next launch may have to send anew
 };

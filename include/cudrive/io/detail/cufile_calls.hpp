@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cudrive/core/os/file.hpp>
+#include <cudrive/core/os/path.hpp>
 #include <cudrive/core/process.hpp>
 #include <cudrive/loader/cufile_library.hpp>
 #include <cudrive/loader/entry_point.hpp>
@@ -10,6 +11,7 @@
 #include <cudrive/loader/symbol.hpp>
 
 #include <cstddef>
+#include <cstdio>
 
 namespace cudrive::inline v2::detail {
 
@@ -47,7 +49,12 @@ CUDRIVE_CALL(Write, long(void* handle, const void* base, std::size_t, long in_fi
 /// closed: closing races with other users' opening, and crashes once exit has begun.
 inline int open_driver() noexcept {
     static const int outcome = [] {
+        // It starts a log in the working directory unless it is told of another place. Only the
+        // environment can tell it, and setting that would race with other threads.
+        const char* log = "cufile.log";
+        const bool stray = os::trusted_variable("CUFILE_LOGFILE_PATH").empty() && !os::exists(log);
         const int code = DriverOpen().code;
+        if (stray) (void)std::remove(log);
         process::precede_exit_handlers();  // our threads must end before cuFile's state does
         return code == already_open ? 0 : code;
     }();

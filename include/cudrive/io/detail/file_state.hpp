@@ -1,15 +1,24 @@
 #pragma once
 
+#include <cudrive/core/error_handler.hpp>
+#include <cudrive/core/process.hpp>
+#include <cudrive/core/scope_guard.hpp>
+#include <cudrive/core/thread_marks.hpp>
 #include <cudrive/driver/device_state.hpp>
 #include <cudrive/io/detail/cufile_calls.hpp>
+#include <cudrive/io/detail/doubtful_ranges.hpp>
 #include <cudrive/io/detail/os_file.hpp>
 #include <cudrive/io/file_options.hpp>
 #include <cudrive/lifetime/resource.hpp>
 
+#include <cstddef>
+#include <cstdint>
+#include <exception>
 #include <mutex>
 #include <source_location>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 namespace cudrive::inline v2::detail {
@@ -27,13 +36,85 @@ inline std::string_view why_cufile_is_not_tried(io::cufile_policy policy) noexce
 class file_state final : public resource {
 public:
     file_state(std::string path, io::file_options chosen, std::source_location where)
-        : os{std::move(path), chosen.mode, where},
-          options{chosen},
-          why_not_cufile{why_cufile_is_not_tried(chosen.cufile)} {}
+        : options{chosen},
+          why_not_cufile{why_cufile_is_not_tried(chosen.cufile)},
+          // cuFile refuses a file that was opened with no name.
+          os{std::move(path), chosen.mode, /*named=*/why_not_cufile.empty(), where},
+          opened_at_{where} {}
 
-    void release() override {
-        if (handle_ != nullptr) cufile::HandleDeregister(handle_);
-        os.close();
+    /// One read or write, from the call that asks for it to its end. It keeps the file open.
+    class use {
+    public:
+        use(ref<file_state> of, bool writing, std::uint64_t offset, std::size_t bytes,
+            std::source_location where)
+            : begin_{offset}, end_{writing ? offset + bytes : offset} {
+            const std::scoped_lock lock{of->mutex_};
+            if (of->closed_) {
+                refuse(std::errc::bad_file_descriptor, where,
+                       of->os.cannot(writing ? "write" : "read"), "it has been closed");
+            }
+            ++of->uses_;
+            file_ = std::move(of);
+        }
+
+        use(use&&) noexcept = default;
+        use& operator=(use&&) = delete;
+
+        ~use() {
+            if (!file_ || process::self().threads_lost()) return;
+            const std::scoped_lock lock{file_->mutex_};
+            --file_->uses_;
+            succeeded ? file_->in_doubt_.remove(begin_, end_) : file_->in_doubt_.add(begin_, end_);
+        }
+
+        file_state& operator*() const noexcept { return *file_; }
+        file_state* operator->() const noexcept { return file_.get(); }
+
+        bool succeeded = false;
+
+    private:
+        ref<file_state> file_;
+        std::uint64_t begin_;
+        std::uint64_t end_;
+    };
+
+    /// Says that the program has not written all that it meant to.
+    void spoil() noexcept {
+        if (process::self().threads_lost()) return;
+        const std::scoped_lock lock{mutex_};
+        in_doubt_.add_all();
+    }
+
+    /// Its last `io::file` is going.
+    void disown() noexcept override {
+        if (std::uncaught_exceptions() > exceptions_ || (marks().abandoning && !abandoning_))
+            spoil();
+    }
+
+    [[nodiscard]] std::uint64_t size(std::source_location where) {
+        const std::scoped_lock lock{mutex_};
+        return os.size(where).value_or(0);
+    }
+
+    void close(std::source_location where) {
+        process::self().require_running(where);
+        {
+            const std::scoped_lock lock{mutex_};
+            if (uses_ > 0) {
+                refuse(std::errc::device_or_resource_busy, where, os.cannot("close"),
+                       "a read or a write has yet to end");
+            }
+            if (std::exchange(closed_, true)) return;
+        }
+        // From here on, only `size` can race with this.
+        const scope_fail discard{[&] { os.discard(); }};
+        if (os.is_draft() && !in_doubt_.empty()) {
+            refuse(std::errc::io_error, where, os.cannot("replace"),
+                   "a write has failed or was given up, so the old file stays");
+        }
+        os.commit(where);
+        const std::scoped_lock lock{mutex_};
+        shut(where);
     }
 
     /// Shows the file to cuFile the first time; zero, or why cuFile refused it then.
@@ -54,11 +135,34 @@ public:
     /// cuFile's name for the file, once it has taken it.
     [[nodiscard]] void* handle() const noexcept { return handle_; }
 
-    os_file os;
     const io::file_options options;
     const std::string_view why_not_cufile;
+    os_file os;
 
 private:
+    // Here and not in the release, so that the new file is in place when the drop returns.
+    void dispose() noexcept override {
+        if (in_doubt_.empty() && !process::self().threads_lost())
+            reporting_errors([&] { os.commit(opened_at_); });
+        os.discard();
+        resource::dispose();
+    }
+
+    void release() override { shut(opened_at_); }
+
+    void shut(std::source_location where) {
+        if (handle_ != nullptr) cufile::HandleDeregister(std::exchange(handle_, nullptr));
+        os.close(where);
+    }
+
+    std::source_location opened_at_;
+    // One that is opened while something else is being given up is not part of that.
+    int exceptions_ = std::uncaught_exceptions();
+    bool abandoning_ = marks().abandoning;
+    std::mutex mutex_;
+    std::size_t uses_ = 0;
+    doubtful_ranges in_doubt_;
+    bool closed_ = false;
     std::once_flag registering_;
     int refusal_ = 0;
     void* handle_ = nullptr;

@@ -4,6 +4,8 @@
 #include <cudrive/core/os/file.hpp>
 #include <cudrive/core/os/path.hpp>
 #include <cudrive/core/os/types.hpp>
+#include <cudrive/core/scope_guard.hpp>
+#include <cudrive/io/detail/replacement.hpp>
 #include <cudrive/io/file_options.hpp>
 
 #include <cstddef>
@@ -28,12 +30,18 @@ class os_file {
 public:
     static constexpr std::uint64_t max_size = std::numeric_limits<std::int64_t>::max();
 
-    os_file(std::string path, io::file_mode mode, std::source_location where)
+    /// With `file_mode::replace` it is a new file, which is `named` from the start if need be.
+    os_file(std::string path, io::file_mode mode, bool named, std::source_location where)
         : path_{std::move(path)} {
         refuse_zero_byte(path_, where, cannot("open"), "its name has a zero byte");
         file_ = {path_, opening_for(mode)};
+        const bool replacing = mode == io::file_mode::replace;
+        if (!file_ && replacing && os::last_error() == std::errc::no_such_file_or_directory &&
+            !path_.empty()) {
+            begin_replacing(named, where);
+            return;
+        }
         if (!file_) fail("open", where);
-
         const os::file_kind kind = status(where).kind;
         if (kind == os::file_kind::folder) {
             refuse(std::errc::is_a_directory, where, cannot("open"), "it is a directory");
@@ -41,11 +49,28 @@ public:
         if (kind == os::file_kind::pipe) {
             refuse(std::errc::invalid_seek, where, cannot("open"), "it is a pipe");
         }
+        if (replacing && kind == os::file_kind::regular) begin_replacing(named, where);
     }
+
+    /// Whether it is a new file that has yet to take the old one's place.
+    [[nodiscard]] bool is_draft() const noexcept { return replacing_.has_value(); }
+
+    /// Has it take that place. It stays open, for cuFile's sake. Whether this throws or not, it is
+    /// no draft afterwards.
+    void commit(std::source_location where) {
+        if (!replacing_) return;
+        const scope_exit over{[this] { discard(); }};
+        if (!replacing_->secure(file_)) fail("replace", where);
+        if (const std::error_code why = replacing_->take_place())
+            throw error{why, cannot("replace") + why.message(), where};
+    }
+
+    /// Leaves the old file as it is.
+    void discard() noexcept { replacing_.reset(); }
 
     /// A network file system may only now find that it is full.
     void close(std::source_location where = std::source_location::current()) {
-        if (!file_.close()) fail("close", where);
+        if (file_ && !file_.close()) fail("close", where);
     }
 
     [[nodiscard]] os::file::handle descriptor() const noexcept { return file_.native(); }
@@ -75,7 +100,19 @@ public:
 private:
     static constexpr os::opening opening_for(io::file_mode mode) noexcept {
         if (mode == io::file_mode::read) return os::opening::read;
-        return mode == io::file_mode::update ? os::opening::update : os::opening::replace;
+        return mode == io::file_mode::update ? os::opening::update : os::opening::existing;
+    }
+
+    void begin_replacing(bool named, std::source_location where) {
+        replacement& beside = replacing_.emplace(path_);
+        if (file_ && !beside.can_replace(status(where))) {
+            discard();
+            if (!file_.resize(0)) fail("empty", where);
+            return;
+        }
+        os::file made = beside.begin(file_, named);
+        if (!made) fail(file_ ? "make a new file beside" : "open", where);
+        file_ = std::move(made);
     }
 
     [[nodiscard]] os::file_status status(std::source_location where) const {
@@ -90,6 +127,7 @@ private:
     }
 
     std::string path_;
+    std::optional<replacement> replacing_;  // before the file, so that it is removed once closed
     os::file file_;
 };
 

@@ -61,7 +61,8 @@ struct copy_list {
     /// For copies within the host, outside a capture. The driver's other calls would make them on
     /// this thread, after waiting for the stream.
     void enqueue_on_host(stream_operation& op) && {
-        if (enqueue_at_once(op)) return;
+        // That call needs the context, and a green one can be current on only one thread.
+        if (op.context().handle() == op.context().root() && enqueue_at_once(op)) return;
         auto run = [all = std::move(*this)] {
             for (std::size_t i = 0; i < all.bytes.size(); ++i)
                 std::memcpy(to_pointer(all.to[i]), to_pointer(all.from[i]), all.bytes[i]);

@@ -7,8 +7,10 @@
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
@@ -63,7 +65,8 @@ public:
     explicit file(handle owned) noexcept : number_{owned} {}
 
     /// It does not wait for a pipe's other end.
-    file(const std::string& path, opening how) noexcept : file{AT_FDCWD, path, flags(how), 0666} {}
+    file(const std::string& path, opening how) noexcept
+        : file{AT_FDCWD, path, flags(how), how == opening::create_private ? 0600U : 0666U} {}
 
     file(file&& other) noexcept : number_{std::exchange(other.number_, -1)} {}
 
@@ -110,6 +113,37 @@ public:
         return ::ftruncate(number_, static_cast<off_t>(bytes)) == 0;
     }
 
+    /// Returns once the disk has its data, or for a folder its names.
+    [[nodiscard]] bool sync() const noexcept { return ::fsync(number_) == 0; }
+
+    /// For an `unnamed` one. The name must be free.
+    [[nodiscard]] bool take_name(const std::string& path) const {
+        const std::string self = "/proc/self/fd/" + std::to_string(number_);
+        return ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+    }
+
+    /// Gives it the permissions of `other`, and its owner and group as far as the process may.
+    [[nodiscard]] bool take_access_from(const file& other) const noexcept {
+        struct stat theirs{};
+        if (::fstat(other.number_, &theirs) != 0) return false;
+        if (::fchown(number_, theirs.st_uid, theirs.st_gid) != 0 &&
+            ::fchown(number_, static_cast<uid_t>(-1), theirs.st_gid) != 0) {
+            // Another group gets no more than everybody has.
+            theirs.st_mode &= ~mode_t{S_IRWXG} | ((theirs.st_mode & S_IRWXO) << 3U);
+        }
+        const char* list = "system.posix_acl_access";
+        std::array<char, 4096> rules{};
+        if (const ssize_t bytes = ::fgetxattr(other.number_, list, rules.data(), rules.size());
+            bytes <= 0) {
+            ::fremovexattr(number_, list);
+        } else if (::fsetxattr(number_, list, rules.data(), static_cast<std::size_t>(bytes), 0) !=
+                   0) {
+            return false;
+        }
+        // Some file systems have one mode for all their files, and refuse to set any.
+        return ::fchmod(number_, theirs.st_mode & 0777U) == 0 || errno == EPERM || errno == ENOTSUP;
+    }
+
     /// False only if someone else has the lock, which keeps nobody from reading or writing.
     [[nodiscard]] bool try_lock() const noexcept {
         return ::flock(number_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
@@ -130,9 +164,11 @@ private:
     static constexpr int flags(opening how) noexcept {
         switch (how) {
             case opening::update: return O_RDWR | O_CREAT;
-            case opening::replace: return O_RDWR | O_CREAT | O_TRUNC;
+            case opening::existing: return O_RDWR;
+            case opening::unnamed: return O_RDWR | O_TMPFILE;
             case opening::append: return O_RDWR | O_CREAT | O_APPEND;
-            case opening::create: return O_RDWR | O_CREAT | O_EXCL;
+            case opening::create:
+            case opening::create_private: return O_RDWR | O_CREAT | O_EXCL;
             default: return O_RDONLY;
         }
     }

@@ -72,7 +72,7 @@ struct access_rule {
 
 inline constexpr u32 utf8 = 65001;
 inline constexpr u32 folder_attribute = 0x10, link_attribute = 0x400;
-inline constexpr u32 reading = 0x8000'0000, writing = 0x4000'0000;
+inline constexpr u32 reading = 0x8000'0000, writing = 0x4000'0000, setting_rules = 0x4'0000;
 inline constexpr u32 share_all = 7, share_all_but_removal = 3;
 inline constexpr u32 create_new = 1, create_always = 2, open_existing = 3, open_always = 4;
 inline constexpr u32 folders_too = 0x0200'0000, link_itself = 0x0020'0000;
@@ -111,6 +111,7 @@ int move(name from, name to, u32 flags) noexcept __asm__("MoveFileExW");
 void* open(name, u32 rights, u32 sharing, security*, u32 creation, u32 flags, void*) noexcept __asm__("CreateFileW");
 int read(void* file, void*, u32 bytes, u32* moved, position*) noexcept __asm__("ReadFile");
 int write(void* file, const void*, u32 bytes, u32* moved, position*) noexcept __asm__("WriteFile");
+int flush(void* file) noexcept __asm__("FlushFileBuffers");
 u32 file_type(void* file) noexcept __asm__("GetFileType");
 int get_facts(void* file, file_facts*) noexcept __asm__("GetFileInformationByHandle");
 int get_property(void* file, int which, void*, u32 size) noexcept __asm__("GetFileInformationByHandleEx");
@@ -124,6 +125,7 @@ int token_property(void* token, int which, void*, u32 size, u32* needed) noexcep
 int account_text(void* account, char**) noexcept __asm__("ConvertSidToStringSidA");
 int parse_security(const char*, u32 revision, void** descriptor, u32*) noexcept __asm__("ConvertStringSecurityDescriptorToSecurityDescriptorA");
 u32 get_security(void* handle, int kind, u32 parts, void** owner, void**, void** rules, void**, void** descriptor) noexcept __asm__("GetSecurityInfo");
+u32 set_security(void* handle, int kind, u32 parts, void* owner, void*, void* rules, void*) noexcept __asm__("SetSecurityInfo");
 int get_rule(void* rules, u32 index, access_rule**) noexcept __asm__("GetAce");
 // clang-format on
 

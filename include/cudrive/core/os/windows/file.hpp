@@ -97,6 +97,28 @@ public:
         return win32::set_property(handle_, end_of_file, &bytes, sizeof bytes) != 0;
     }
 
+    [[nodiscard]] bool sync() const noexcept { return win32::flush(handle_) != 0; }
+
+    /// There are no `unnamed` files here.
+    [[nodiscard]] static bool take_name(const std::string& /*path*/) noexcept { return false; }
+
+    [[nodiscard]] bool take_access_from(const file& other) const noexcept {
+        constexpr int of_a_file = 1;
+        constexpr win32::u32 rules_alone = 4;
+        constexpr win32::u32 not_inherited = 0x8000'0000;
+        void* rules = nullptr;
+        void* descriptor = nullptr;
+        if (win32::get_security(other.handle_, of_a_file, rules_alone, nullptr, nullptr, &rules,
+                                nullptr, &descriptor) != 0) {
+            return true;  // the volume keeps none
+        }
+        const win32::u32 failure = win32::set_security(
+            handle_, of_a_file, rules_alone | not_inherited, nullptr, nullptr, rules, nullptr);
+        win32::free_local(descriptor);
+        win32::set_last_error(failure);
+        return failure == 0;
+    }
+
     [[nodiscard]] bool try_lock() const noexcept {
         constexpr win32::u32 alone_without_waiting = 3;
         constexpr win32::u32 taken = 33;
@@ -117,15 +139,22 @@ private:
     static constexpr std::uint64_t locked_byte = std::uint64_t{1} << 62U;
 
     file(const std::string& path, opening how, win32::u32 flags) noexcept
-        : file{win32::open(win32::system_path(path.c_str()).data(),
-                           win32::reading | (how != opening::read ? win32::writing : 0),
-                           win32::share_all, nullptr, creation(how), flags, nullptr)} {}
+        : file{how == opening::unnamed
+                   ? nullptr
+                   : win32::open(win32::system_path(path.c_str()).data(), rights(how),
+                                 win32::share_all, nullptr, creation(how), flags, nullptr)} {}
+
+    static constexpr win32::u32 rights(opening how) noexcept {
+        return win32::reading | (how != opening::read ? win32::writing : 0) |
+               (how == opening::create_private ? win32::setting_rules : 0);
+    }
 
     static constexpr win32::u32 creation(opening how) noexcept {
         switch (how) {
-            case opening::read: return win32::open_existing;
-            case opening::replace: return win32::create_always;
-            case opening::create: return win32::create_new;
+            case opening::read:
+            case opening::existing: return win32::open_existing;
+            case opening::create:
+            case opening::create_private: return win32::create_new;
             default: return win32::open_always;
         }
     }

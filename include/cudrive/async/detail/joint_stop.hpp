@@ -1,25 +1,25 @@
 #pragma once
 
-#include <cudrive/async/detail/child_stop.hpp>
-#include <cudrive/async/detail/join_point.hpp>
 #include <cudrive/async/detail/promise.hpp>
 #include <cudrive/async/detail/scheduler.hpp>
+#include <cudrive/async/detail/timer.hpp>
 #include <cudrive/async/detail/work_queue.hpp>
-#include <cudrive/core/error_handler.hpp>
 
+#include <chrono>
 #include <optional>
 #include <stop_token>
+#include <utility>
 
 namespace cudrive::inline v2::detail {
 
 /// The environment for tasks that are stopped in one go, and only on their loop's thread. If
 /// another thread stopped them one by one, a task could take something after its rival had ended
 /// the race.
-class joint_stop final : active_wait, work {
+class joint_stop final : active_wait, work, timer {
 public:
-    /// On the thread of `parent`'s loop.
+    /// On the thread of `parent`'s loop. They stop with their parent.
     explicit joint_stop(const environment& parent)
-        : env_{parent.loop, source_.get_token()}, outer_{parent.stop} {
+        : timer{{}}, env_{parent.loop, source_.get_token(), parent.context}, outer_{parent.stop} {
         env_.core().active_waits.push_back(*this);
         link_.emplace(outer_, forward{this});
     }
@@ -27,10 +27,17 @@ public:
     // The tasks are destroyed next, which waits for any `offload` that has yet to hear of a stop.
     ~joint_stop() {
         leave();
-        if (outer_.stop_requested()) source_.request_stop();
+        if (outer_.stop_requested() || own_.stop_requested()) source_.request_stop();
     }
 
     [[nodiscard]] const environment& env() const noexcept { return env_; }
+
+    /// Has them stop with `own` too, and at `until`.
+    void limit(std::stop_token own, std::chrono::steady_clock::time_point until) noexcept {
+        own_link_.emplace(own_ = std::move(own), forward{this});
+        due = until;
+        if (until != decltype(until)::max()) env_.core().timers.push(*this);
+    }
 
     /// Stops the tasks, and unwinds those that can do so at once.
     void run() noexcept override { env_.core().stop_at_once(source_); }
@@ -48,50 +55,23 @@ private:
         joint_stop* to;
     };
 
+    // Their waits are woken, and each then sees the stop before all else.
+    void expire() noexcept override { source_.request_stop(); }
+
     void leave() noexcept override {
         list_hook<active_wait>::unlink();
         link_.reset();
+        own_link_.reset();
+        leave_heap();
         withdraw();
     }
 
     std::stop_source source_;
     environment env_;
     std::stop_token outer_;
+    std::stop_token own_;
     std::optional<std::stop_callback<forward>> link_;
-};
-
-/// A join point that stops the other tasks as soon as one ends, as its loop's thread sees that.
-/// They unwind before the loop does anything else: a loser whose own wake-up is queued already sees
-/// the stop first, and a race around this one cannot be won while this one holds its winner's
-/// result.
-class race final : public join_point {
-public:
-    /// On the thread of `parent`'s loop.
-    explicit race(const environment& parent) : stop_{parent} {}
-
-    void enter(promise_base& runner) noexcept {
-        if (winner_ == nullptr) start(runner, stop_.env());
-    }
-
-    [[nodiscard]] bool won_by(const promise_base& runner) const noexcept {
-        return winner_ == &runner;
-    }
-
-private:
-    void finished(promise_base& runner) noexcept override {
-        scheduler& loop = stop_.env().core();
-        if (!loop.is_current()) return loop.queue.post(runner);
-        if (winner_ == nullptr) {
-            winner_ = &runner;
-            stop_.run();
-        } else if (runner.failure && !is_cancellation(runner.failure)) {
-            report(runner.failure);
-        }
-        arrive();
-    }
-
-    joint_stop stop_;
-    promise_base* winner_ = nullptr;
+    std::optional<std::stop_callback<forward>> own_link_;
 };
 
 }  // namespace cudrive::inline v2::detail
