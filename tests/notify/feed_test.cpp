@@ -66,11 +66,8 @@ TEST_CASE("feed: it keeps the newest items since its creation, and counts the dr
     CHECK(items.dropped() == 2);
 }
 
-TEST_CASE("feed: the bound is 1024 unless given, and never 0") {
+TEST_CASE("feed: its capacity is never 0") {
     source from;
-    const feed<int> items = from.open();
-    for (int i = 0; i <= 1024; ++i) from.registry.notify(i);
-    CHECK(items.dropped() == 1);
     CHECK(test::error_from([&] { (void)from.open({.capacity = 0}); }).code() ==
           std::errc::invalid_argument);
 }

@@ -100,6 +100,7 @@ public:
     void retire() noexcept {
         const device_table none;
         const device_table& all = devices_.load() != nullptr ? *devices_.load() : none;
+        status_.wind_up();
         // Twice, since what one device releases may own objects of another.
         for (int round = 0; round < 2; ++round) {
             for (const auto& device : all) {

@@ -42,7 +42,11 @@ public:
     /// This thread's marks in the module that made this.
     [[nodiscard]] thread_marks& makers_marks() const noexcept { return marks_(); }
 
+    /// A replacement driver that starts afresh takes these two steps, and drains in between.
+    void wind_up() noexcept { winding_up_.store(true); }
     void cut() noexcept { cut_.store(true); }
+
+    [[nodiscard]] bool winding_up() const noexcept { return winding_up_.load(); }
 
 private:
     // A module that was handed an object leaves code of its own in the release queue.
@@ -56,6 +60,7 @@ private:
     const process* process_ = &process::self();
     thread_marks& (*marks_)() noexcept = marks;
 
+    std::atomic<bool> winding_up_{false};
     std::atomic<bool> cut_{false};
 };
 

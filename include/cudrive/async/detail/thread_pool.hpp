@@ -121,7 +121,7 @@ private:
         std::unique_lock lock{mutex_};
         for (;;) {
             work_.wait(lock, [this] { return stopping() || !jobs_.empty(); });
-            if (stopping()) return abandon_all();
+            if (stopping() || !process::self().running()) return abandon_all();
             pool_job& job = oldest_ == nullptr ? *(oldest_ = jobs_.front()) : *by_length_.top();
             unlist(job);
             job.running_ = true;

@@ -94,7 +94,8 @@ private:
         idle_ = work == readiness::ready;
         if (idle_ || !line->unique()) return work;
         // No drain waits for it. But until it is idle, the table has to know that it is not.
-        return line->context().lasting() ? readiness::postponed : readiness::put_off;
+        const bool can_stay = line->context().lasting() && !line->context().status().winding_up();
+        return can_stay ? readiness::postponed : readiness::put_off;
     }
 
     void release() override {
