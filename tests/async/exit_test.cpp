@@ -48,6 +48,7 @@ DRIVER_TEST("exit waits for host calls, those in a graph too") {
     static std::atomic<int> ran{0};
     at_the_end.all_is_well = [] { return ran == 3; };
     const test::rig r;
+    static const last_word newer_than_the_context{at_the_end.all_is_well};
     const executable_graph replay{capture(r.other, [&] {
         launch(r.other, r.run.dawdle, {}, 200'000'000ULL);
         host_call(r.other, [] { ++ran; });
@@ -129,6 +130,14 @@ TEST_CASE("exit waits for a running compiler") {
     at_the_end.all_is_well = [compiling] { return compiling->join(), compiled == -1; };
     REQUIRE(test::eventually([] { return compiled > 0; }));
     std::this_thread::sleep_for(20ms);
+    leave();
+}
+
+DRIVER_TEST("a static that is older than a compile can still use the GPU as it goes") {
+    if (test::isolated(exiting)) return;
+    static const stream on{device{0}};
+    static const last_word user{[] { return on.synchronize(), true; }};
+    (void)jit::compile({9, 0}, "__global__ void k() {}", {.cache = false});
     leave();
 }
 

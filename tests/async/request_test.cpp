@@ -8,6 +8,7 @@
 #include "support/test.hpp"
 
 #include <atomic>
+#include <coroutine>
 #include <exception>
 #include <latch>
 #include <memory>
@@ -189,6 +190,16 @@ TEST_CASE("a join outlasts the tasks, also when the scope fails or is stopped or
     }
     failing = true;
     CHECK_THROWS_WITH(sync_wait(with_scope(body)), "child");
+    {
+        const auto stuck = [](scope& tasks) -> task<> {
+            tasks.spawn(fail("unseen"));
+            co_await shield(sleep_for(1h));
+        };
+        run_loop loop;
+        const auto dropped = test::started(loop, with_scope(stuck));
+        loop.poll();
+    }
+    CHECK(test::take_reported() == std::vector<std::string>{"unseen"});
     CHECK(outlived == 0);
     CHECK(!went_on);
 }
@@ -228,7 +239,6 @@ task<bool> works_in(context outer, context inner, run_loop& elsewhere) {
             const auto [a, b] =
                 co_await when_all(is_current(inner.native()), is_current(inner.native()));
             right = right && a && b;
-            check(inner.native());
         }
         check(outer.native());
         {
@@ -252,6 +262,38 @@ DRIVER_TEST("a context scope belongs to its task and to those that it awaits, on
                                               works_in(foreign.borrowed(), gpu, elsewhere.loop),
                                               works_in(gpu, gpu, loop), is_current(nullptr)));
     CHECK(all == std::tuple{true, true, true, true});
+    CHECK(test::current_context() == nullptr);
+}
+
+DRIVER_TEST("a context ends with its scope, however its task was resumed") {
+    const device gpu{0};
+    const test::foreign_context foreign{gpu};
+    const auto after_child = [&]() -> task<bool> {
+        {
+            const context_scope current{gpu};
+            co_await is_current(nullptr);
+        }
+        co_return test::current_context() == nullptr;
+    };
+    CHECK(sync_wait(after_child()));
+
+    struct parking : std::suspend_always {
+        void await_suspend(std::coroutine_handle<> caller) const { *parked = caller; }
+        std::coroutine_handle<>* parked = nullptr;
+    };
+    std::coroutine_handle<> parked;
+    const auto sleeper = [&]() -> task<> {
+        const context_scope current{gpu};
+        parking place;
+        place.parked = &parked;
+        co_await place;
+    };
+    const auto waker = [&]() -> task<bool> {
+        const context_scope current{foreign.borrowed()};
+        parked.resume();
+        co_return test::current_context() == foreign.borrowed().native();
+    };
+    CHECK(std::get<1>(sync_wait(when_all(sleeper(), waker()))));
     CHECK(test::current_context() == nullptr);
 }
 

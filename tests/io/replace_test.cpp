@@ -99,7 +99,8 @@ DRIVER_TEST("replace: a write that fails leaves the old file, unless it is made 
     const io::file partly = c.open();
     fail_to_write(partly);
     partly.write_blocking(c.stream, c.fresh.first(2), 1);
-    CHECK(test::mentions(error_from([&] { partly.close(); }), "the old file stays"));
+    for (int again = 0; again < 2; ++again)
+        CHECK(test::mentions(error_from([&] { partly.close(); }), "the old file stays"));
     CHECK(c.holds_only("old"));
 
     const io::file again = c.open();
@@ -151,6 +152,35 @@ DRIVER_TEST(
         CHECK_THROWS(to.write_blocking(c.stream, c.fresh, UINT64_MAX));
     }
     CHECK(c.holds_only("old"));
+}
+
+DRIVER_TEST("replace: a shard that ends well after its scope has failed commits nothing") {
+    if (!without_cufile()) return;
+    const checkpoint c;
+    const auto shard = [&](io::file to) -> task<> {
+        co_await shield(to.write(c.stream, c.fresh, 4));
+    };
+    const auto body = [&](scope& shards) -> task<> {
+        shards.spawn(shard(c.open()));
+        throw std::runtime_error{"the first shard is missing"};
+        co_return;
+    };
+    CHECK_THROWS(sync_wait(with_scope(body)));
+    CHECK(c.holds_only("old"));
+}
+
+TEST_CASE("replace: a child that is forked before any other use commits nothing") {
+    if (test::isolated({.own_driver = true})) return;
+    const test::scratch_folder folder;
+    const std::string path = folder.write("model", "old");
+    std::optional<io::file> to{std::in_place, path, io::file_options{io::file_mode::replace}};
+    const pid_t child = fork();
+    if (child == 0) {
+        to.reset();
+        _exit(0);
+    }
+    REQUIRE(waitpid(child, nullptr, 0) == child);
+    CHECK(detail::read_file(path, {}) == "old");
 }
 
 DRIVER_TEST("replace: it keeps permissions, and follows links, dangling ones too") {

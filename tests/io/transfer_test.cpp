@@ -8,7 +8,9 @@
 
 #include <atomic>
 #include <chrono>
+#include <latch>
 #include <numeric>
+#include <stdexcept>
 #include <thread>
 #include <vector>
 
@@ -114,6 +116,17 @@ task<> pretend_to_move(context home, std::size_t pieces, std::atomic<std::size_t
         for (; deal(); ++moved) std::this_thread::sleep_for(std::chrono::microseconds{200});
     };
     co_await detail::share_out(plan, work);
+}
+
+DRIVER_TEST("a transfer whose helpers all fail throws once, and reports nothing") {
+    const detail::transfer_plan plan{device{0}, {}, nullptr, 2 * piece * sizeof(int), 0, true, {}};
+    std::latch both{2};
+    const auto work = [&both](const detail::piece_source& /*deal*/) {
+        both.arrive_and_wait();
+        throw std::runtime_error{"the disk is full"};
+    };
+    CHECK_THROWS_WITH(sync_wait(detail::share_out(plan, work)), "the disk is full");
+    CHECK(test::take_reported().empty());
 }
 
 DRIVER_TEST("a transfer does not wait for much larger ones") {

@@ -12,11 +12,13 @@
 #include <cudrive/core/intrusive_list.hpp>
 #include <cudrive/core/observer.hpp>
 #include <cudrive/core/scope_guard.hpp>
+#include <cudrive/core/thread_marks.hpp>
 
 #include <concepts>
 #include <exception>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <source_location>
 #include <stop_token>
 #include <type_traits>
@@ -58,8 +60,7 @@ public:
     /// failure.
     task<> join() {
         co_await shield(detail::pending_wait<join_awaiter, scope*>{this, {}, {}});
-        const std::scoped_lock lock{mutex_};
-        if (failure_) throw cancelled{};
+        if (has_failed()) throw cancelled{};
     }
 
     /// Asks the body and all the tasks to stop. The `cancelled` that this causes in the tasks is
@@ -69,7 +70,10 @@ public:
     /// The token that they all see.
     [[nodiscard]] std::stop_token get_stop_token() const noexcept { return stop_.env().stop; }
 
-    ~scope() { drop_children(); }
+    ~scope() {
+        drop_children();
+        detail::report_unseen(failure_);  // if its task is destroyed before it can throw that
+    }
 
 private:
     struct child final : detail::list_hook<child>, detail::task_listener {
@@ -78,7 +82,12 @@ private:
         void finished(detail::promise_base& ended) noexcept override {
             scope& parent = *owner;
             parent.note(ended.hand_over_failure());
-            job = {};  // before a join ends, since its parameters may refer to the body's locals
+            {
+                // Before a join ends, since its parameters may refer to the body's locals.
+                std::optional<detail::scoped_mark> giving_up;
+                if (parent.has_failed()) giving_up.emplace(detail::marks().abandoning);
+                job = {};
+            }
             {
                 const std::scoped_lock lock{parent.mutex_};
                 unlink();
@@ -161,8 +170,13 @@ private:
         self.join_.expect();
         promise.bind(self.stop_.env(), &listener).dispatch();
         co_await self.join_.joined();
-        if (self.failure_) std::rethrow_exception(self.failure_);
+        if (self.failure_) std::rethrow_exception(std::exchange(self.failure_, nullptr));
         co_return job.result();
+    }
+
+    [[nodiscard]] bool has_failed() noexcept {
+        const std::scoped_lock lock{mutex_};
+        return failure_ != nullptr;
     }
 
     void drop_children() noexcept {

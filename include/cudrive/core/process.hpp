@@ -37,6 +37,16 @@ public:
             os::watch_process([] { self().phase_.store(phase::forked); });
             precede_exit_handlers();
         });
+        // Exit destroys its own thread's variables before any static, which those two may be using.
+        if (os::exits_with_this_thread()) {
+            static thread_local const struct before_all_handlers {
+                ~before_all_handlers() {
+                    if (!self().running()) return;
+                    if (!marks().in_driver_callback) self().host_calls.wait();
+                    self().early_compiler_runs.wait();
+                }
+            } at_exit;
+        }
     }
 
     /// Puts our exit handler ahead of all that are registered so far, such as the driver's.
@@ -46,7 +56,7 @@ public:
             if (!us.running() || us.exit_began_.exchange(true)) return;
             if (!marks().in_driver_callback) us.host_calls.wait("queued host calls");
             us.phase_.store(phase::exiting);
-            us.compiler_calls.wait("running compilers");
+
             us.exit_deadline_ = std::chrono::steady_clock::now() + exit_patience;
             us.exit_hooks_.fire();
         });
@@ -83,8 +93,7 @@ public:
     }
 
     unfinished_work host_calls;
-    /// NVIDIA's compilers would destroy their statics under these. Count one before `running()`.
-    unfinished_work compiler_calls;
+    unfinished_work early_compiler_runs;  ///< see jit/detail/compiler_use.hpp
 
 private:
     enum class phase : std::uint8_t { running, exiting, forked };

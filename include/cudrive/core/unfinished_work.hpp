@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <optional>
 #include <source_location>
 #include <string_view>
 #include <system_error>
@@ -21,11 +22,19 @@ public:
     void begin(std::size_t count = 1) noexcept { count_ += count; }
     void end(std::size_t count = 1) noexcept { count_ -= count; }
 
-    /// Tells the error handler if it gives up.
-    void wait(std::string_view what) noexcept {
-        const auto deadline = std::chrono::steady_clock::now() + patience;
-        while (count_.load() > 0 && std::chrono::steady_clock::now() < deadline)
+    [[nodiscard]] bool none() const noexcept { return count_.load() == 0; }
+
+    /// For the thread that exits. All its waits together are within the patience.
+    void wait() noexcept {
+        if (none()) return;
+        if (!deadline_) deadline_ = std::chrono::steady_clock::now() + patience;
+        while (!none() && std::chrono::steady_clock::now() < *deadline_)
             std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    }
+
+    /// The last of them, which tells the error handler if it gives up.
+    void wait(std::string_view what) noexcept {
+        wait();
         reporting_errors([&] {
             if (const std::size_t left = count_.load(); left > 0) {
                 refuse(std::errc::timed_out, std::source_location::current(), "exit has waited ",
@@ -36,6 +45,7 @@ public:
 
 private:
     std::atomic<std::size_t> count_{0};
+    std::optional<std::chrono::steady_clock::time_point> deadline_;
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -22,15 +22,22 @@ class [[nodiscard]] task_frame : immovable {
 public:
     /// `wanted` is what `current_context()` gave when the coroutine suspended.
     static void resume(std::coroutine_handle<> coroutine, const context_state* wanted) noexcept {
-        task_frame frame{/*running=*/true};
+        task_frame frame{coroutine.address()};
         if (wanted != nullptr) frame.switch_to(wanted);
         coroutine.resume();
     }
 
     /// The scopes in a suspended coroutine are current nowhere, so they end with no effect.
     static void destroy(std::coroutine_handle<> coroutine) noexcept {
-        const task_frame frame{/*running=*/false};
+        const task_frame frame{nullptr};
         coroutine.destroy();
+    }
+
+    /// For a coroutine that has ended: whoever it resumes next does not get its context.
+    static void finish(std::coroutine_handle<> coroutine) noexcept {
+        task_frame* now = marks().task;
+        if (now != nullptr && now->context_ != nullptr && now->coroutine_ == coroutine.address())
+            now->switch_to(nullptr);
     }
 
     /// That of the running coroutine's innermost scope, or of the task that awaits it; or null.
@@ -41,33 +48,36 @@ public:
     /// The inside of a `context_scope`.
     class scope : immovable {
     public:
-        scope(const context_state& wanted, const call_site& site) : frame_{marks().task} {
+        scope(const context_state& wanted, const call_site& site) {
             CUcontext current = nullptr;
             site.call(cu::CtxGetCurrent, &current);
             pushed_ = current != wanted.handle();
             if (pushed_) site.call(cu::CtxPushCurrent, wanted.handle());
-            if (frame_ == nullptr) return;
-            outer_ = std::exchange(frame_->innermost_, this);
-            context_before_ = std::exchange(frame_->context_, &wanted);
-            frame_->pushed_ += pushed_ ? 1 : 0;
+            task_frame* now = marks().task;
+            if (now == nullptr || now->coroutine_ == nullptr) return;
+            coroutine_ = now->coroutine_;
+            outer_ = std::exchange(now->innermost_, this);
+            context_before_ = std::exchange(now->context_, &wanted);
+            now->pushed_ += pushed_ ? 1 : 0;
         }
 
         ~scope() {
             task_frame* now = marks().task;
-            if (frame_ != nullptr && (now == nullptr || now->innermost_ != this)) {
+            if (coroutine_ != nullptr && (now == nullptr || now->innermost_ != this)) {
                 // The run that it began in has ended, and has undone it.
-                if (now != nullptr && now->running_) now->switch_to(context_before_);
+                if (now != nullptr && now->coroutine_ == coroutine_)
+                    now->switch_to(context_before_);
                 return;
             }
             if (pushed_) pop();
-            if (frame_ == nullptr) return;
+            if (coroutine_ == nullptr) return;
             now->innermost_ = outer_;
             now->context_ = context_before_;
             now->pushed_ -= pushed_ ? 1 : 0;
         }
 
     private:
-        task_frame* frame_;
+        const void* coroutine_ = nullptr;  // null in plain code
         const scope* outer_ = nullptr;
         const context_state* context_before_ = nullptr;
         bool pushed_ = false;
@@ -79,8 +89,8 @@ public:
     }
 
 private:
-    explicit task_frame(bool running) noexcept
-        : outer_{std::exchange(marks().task, this)}, running_{running} {}
+    explicit task_frame(const void* running) noexcept
+        : outer_{std::exchange(marks().task, this)}, coroutine_{running} {}
 
     static void pop() noexcept {
         CUcontext popped = nullptr;
@@ -102,10 +112,10 @@ private:
     }
 
     task_frame* outer_;
+    const void* coroutine_;  // only to compare
     const context_state* context_ = nullptr;
     const scope* innermost_ = nullptr;  // of those that began in this run
     int pushed_ = 0;
-    bool running_;
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -6,13 +6,13 @@
 #include <cudrive/core/file.hpp>
 #include <cudrive/core/os/file.hpp>
 #include <cudrive/core/os/types.hpp>
-#include <cudrive/core/process.hpp>
 #include <cudrive/core/text.hpp>
 #include <cudrive/gpu/arch.hpp>
 #include <cudrive/jit/compile_error.hpp>
 #include <cudrive/jit/compile_options.hpp>
 #include <cudrive/jit/detail/code_cache.hpp>
 #include <cudrive/jit/detail/command_line.hpp>
+#include <cudrive/jit/detail/compiler_use.hpp>
 #include <cudrive/jit/detail/file_names.hpp>
 #include <cudrive/jit/detail/header_survey.hpp>
 #include <cudrive/jit/detail/nvrtc_program.hpp>
@@ -47,7 +47,7 @@ const toolkit_headers<Deferred>& nvrtc_toolkit() {
 template <class Deferred = void>
 jit::image compile_source(const arch& target, const jit::header& source,
                           const jit::compile_options& how, std::source_location where) {
-    process::self().require_running(where);
+    const compiler_use<compiler::nvrtc_or_cache> running{where};
     if (how.stop.stop_requested()) throw cancelled{where};
     const tool_call nvrtc{concat("compiling for ", target.name()), &jit::nvrtc_category(), where};
     nvrtc.require(api::nvrtcCreateProgram);
@@ -58,6 +58,7 @@ jit::image compile_source(const arch& target, const jit::header& source,
     };
     const auto survey = take_survey();
     const auto run = [&] {
+        const compiler_use<compiler::nvrtc> really_running{where};
         return std::make_shared<const compiled_code>(
             nvrtc_program<Deferred>::compile(survey.input(), how, nvrtc));
     };

@@ -5,9 +5,9 @@
 #include <cudrive/core/category.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/immovable.hpp>
-#include <cudrive/core/process.hpp>
 #include <cudrive/gpu/arch.hpp>
 #include <cudrive/jit/compile_error.hpp>
+#include <cudrive/jit/detail/compiler_use.hpp>
 #include <cudrive/jit/detail/tool_call.hpp>
 #include <cudrive/jit/image.hpp>
 #include <cudrive/loader/errc.hpp>
@@ -73,7 +73,7 @@ public:
         : tool_{"making a fatbin", &jit::nvfatbin_category(), where} {}
 
     ~fatbin_builder() {
-        if (handle_ != nullptr) destroy_with(api::nvFatbinDestroy, handle_);
+        if (handle_ != nullptr) api::nvFatbinDestroy(&handle_);
     }
 
     jit::image build(const std::vector<jit::image>& images, const jit::fatbin_options& options) {
@@ -126,7 +126,7 @@ template <class Deferred = void>
 [[nodiscard]] image make_fatbin(const std::vector<image>& images,
                                 [[maybe_unused]] const fatbin_options& options = {},
                                 std::source_location where = std::source_location::current()) {
-    detail::process::self().require_running(where);
+    const detail::compiler_use<detail::compiler::fatbin> running{where};
     detail::check_fatbin_members(images, where);
 #if CUDRIVE_HAS_NVFATBIN
     return detail::fatbin_builder<Deferred>{where}.build(images, options);

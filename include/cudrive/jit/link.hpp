@@ -3,10 +3,10 @@
 #include <cudrive/api/nvjitlink.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/core/process.hpp>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/gpu/arch.hpp>
 #include <cudrive/jit/compile_error.hpp>
+#include <cudrive/jit/detail/compiler_use.hpp>
 #include <cudrive/jit/detail/driver_linker.hpp>
 #include <cudrive/jit/detail/nvjitlink_linker.hpp>
 #include <cudrive/jit/detail/tool_call.hpp>
@@ -85,7 +85,7 @@ template <class Deferred = void>
 [[nodiscard]] image link(const arch& target, const std::vector<link_input>& inputs,
                          const link_options& options = {},
                          std::source_location where = std::source_location::current()) {
-    detail::process::self().require_running(where);
+    const detail::compiler_use<detail::compiler::linker> running{where};
     const std::string doing = detail::concat("linking for ", target.name());
     const detail::call_site site{.doing = doing, .where = where};
     const auto has = [&](detail::input_kind kind) {

@@ -6,11 +6,11 @@
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/file.hpp>
 #include <cudrive/core/immovable.hpp>
-#include <cudrive/core/process.hpp>
 #include <cudrive/core/text.hpp>
 #include <cudrive/gpu/arch.hpp>
 #include <cudrive/gpu/detail/image.hpp>
 #include <cudrive/jit/compile_error.hpp>
+#include <cudrive/jit/detail/compiler_use.hpp>
 #include <cudrive/jit/detail/tool_call.hpp>
 #include <cudrive/jit/image.hpp>
 #include <cudrive/jit/installation.hpp>
@@ -67,7 +67,7 @@ public:
         tool_.call(api::nvvmCreateProgram, &handle_);
     }
 
-    ~nvvm_program() { destroy_with(api::nvvmDestroyProgram, handle_); }
+    ~nvvm_program() { api::nvvmDestroyProgram(&handle_); }
 
     jit::image compile(std::string_view ir, const jit::nvvm_options& options) {
         const std::string code = checked(ir, options.name);
@@ -149,7 +149,7 @@ template <class Deferred = void>
                                  [[maybe_unused]] std::string_view ir,
                                  const nvvm_options& options = {},
                                  std::source_location where = std::source_location::current()) {
-    detail::process::self().require_running(where);
+    const detail::compiler_use<detail::compiler::nvvm> running{where};
     if (options.output != format::ptx && options.output != format::lto_ir) {
         detail::refuse(std::errc::invalid_argument, where,
                        "NVVM gives PTX or LTO-IR; jit::link turns either into a cubin");

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cudrive/core/access.hpp>
 #include <cudrive/loader/errc.hpp>
 #include <cudrive/loader/lazy_library.hpp>
 #include <cudrive/loader/library_info.hpp>
@@ -36,23 +35,23 @@ namespace api {
 class entry_point_base {
 public:
     /// For the tables of `cudrive::api`.
-    constexpr explicit entry_point_base(detail::symbol& symbol) noexcept : state_{&symbol} {}
+    constexpr explicit entry_point_base(detail::symbol& symbol) noexcept : symbol_{&symbol} {}
 
     /// Whether a call would reach the library. Binds the function, and does not call it.
     [[nodiscard]] bool available() const noexcept { return address() != nullptr; }
 
     /// Why it is not available, for a person to read; empty if it is.
-    [[nodiscard]] std::string why_unavailable() const { return state_->why_unavailable(); }
+    [[nodiscard]] std::string why_unavailable() const { return symbol_->why_unavailable(); }
 
     /// Why it is not available, as a `loader_errc`; zero if it is.
-    [[nodiscard]] loader_errc failure() const noexcept { return state_->failure(); }
+    [[nodiscard]] loader_errc failure() const noexcept { return symbol_->failure(); }
 
     /// The name that is looked up, such as "cuMemAlloc_v2".
-    [[nodiscard]] constexpr const char* name() const noexcept { return state_->name(); }
+    [[nodiscard]] constexpr const char* name() const noexcept { return symbol_->name(); }
 
     /// Opens the function's library, and says which file and version that is, or what was tried.
     [[nodiscard]] library_info library() const {
-        detail::lazy_library& from = state_->library();
+        detail::lazy_library& from = symbol_->library();
         const bool open = from.open() == loader_errc{};
         const std::string text{from.description()};
         return open ? library_info{from.title(), text, from.version(), {}}
@@ -60,12 +59,10 @@ public:
     }
 
 protected:
-    [[nodiscard, gnu::always_inline]] void* address() const noexcept { return state_->address(); }
+    [[nodiscard, gnu::always_inline]] void* address() const noexcept { return symbol_->address(); }
 
 private:
-    friend detail::access;
-
-    detail::symbol* state_;
+    detail::symbol* symbol_;
 };
 
 /// Defined for function types alone.

@@ -8,8 +8,6 @@
 #include <cudrive/loader/errc.hpp>
 #include <cudrive/loader/search.hpp>
 
-#include <atomic>
-#include <cstdint>
 #include <mutex>
 #include <string_view>
 
@@ -58,9 +56,6 @@ public:
     /// A replacement fires these before it starts afresh. Whoever has kept something of the
     /// library's gives it back and forgets it.
     hook_stack& restart_hooks() noexcept { return restart_hooks_; }
-
-    /// For a caller that treats its first uses apart: how many came before this one.
-    std::uint64_t count_use() noexcept { return uses_++; }
 
     // The rest may be called once open() has returned.
 
@@ -128,7 +123,6 @@ private:
     fixed_text<4095> text_;
 
     hook_stack restart_hooks_;
-    std::atomic<std::uint64_t> uses_{0};
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -109,6 +109,7 @@ public:
     struct final_awaiter : std::suspend_always {
         template <class Promise>
         void await_suspend(std::coroutine_handle<Promise> self) const noexcept {
+            task_frame::finish(self);
             promise_base& promise = self.promise();
             task_listener* listener = promise.listener_;  // the next line may free the frame
             promise.done_.store(true, std::memory_order_release);

@@ -2,7 +2,6 @@
 
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/core/process.hpp>
-#include <cudrive/core/scope_guard.hpp>
 #include <cudrive/core/thread_marks.hpp>
 #include <cudrive/driver/device_state.hpp>
 #include <cudrive/io/detail/cufile_calls.hpp>
@@ -98,23 +97,32 @@ public:
 
     void close(std::source_location where) {
         process::self().require_running(where);
-        {
-            const std::scoped_lock lock{mutex_};
-            if (uses_ > 0) {
-                refuse(std::errc::device_or_resource_busy, where, os.cannot("close"),
-                       "a read or a write has yet to end");
-            }
-            if (std::exchange(closed_, true)) return;
+        const std::scoped_lock one_at_a_time{closing_};
+        if (!begin_closing(where)) {
+            if (why_not_closed_) std::rethrow_exception(why_not_closed_);
+            return;
         }
         // From here on, only `size` can race with this.
-        const scope_fail discard{[&] { os.discard(); }};
-        if (os.is_draft() && !in_doubt_.empty()) {
-            refuse(std::errc::io_error, where, os.cannot("replace"),
-                   "a write has failed or was given up, so the old file stays");
-        }
-        os.commit(where);
-        const std::scoped_lock lock{mutex_};
-        shut(where);
+        const auto step = [&](auto action) {
+            try {
+                action();
+            } catch (...) {
+                if (!why_not_closed_) why_not_closed_ = std::current_exception();
+            }
+        };
+        step([&] {
+            if (os.is_draft() && !in_doubt_.empty()) {
+                refuse(std::errc::io_error, where, os.cannot("replace"),
+                       "a write has failed or was given up, so the old file stays");
+            }
+            os.commit(where);
+        });
+        step([&] {
+            const std::scoped_lock lock{mutex_};
+            shut(where);
+        });
+        os.discard();
+        if (why_not_closed_) std::rethrow_exception(why_not_closed_);
     }
 
     /// Shows the file to cuFile the first time; zero, or why cuFile refused it then.
@@ -142,13 +150,21 @@ public:
 private:
     // Here and not in the release, so that the new file is in place when the drop returns.
     void dispose() noexcept override {
-        if (in_doubt_.empty() && !process::self().threads_lost())
-            reporting_errors([&] { os.commit(opened_at_); });
+        if (os.is_draft() && in_doubt_.empty()) reporting_errors([&] { os.commit(opened_at_); });
         os.discard();
         resource::dispose();
     }
 
     void release() override { shut(opened_at_); }
+
+    bool begin_closing(std::source_location where) {
+        const std::scoped_lock lock{mutex_};
+        if (uses_ > 0) {
+            refuse(std::errc::device_or_resource_busy, where, os.cannot("close"),
+                   "a read or a write has yet to end");
+        }
+        return !std::exchange(closed_, true);
+    }
 
     void shut(std::source_location where) {
         if (handle_ != nullptr) cufile::HandleDeregister(std::exchange(handle_, nullptr));
@@ -159,7 +175,9 @@ private:
     // One that is opened while something else is being given up is not part of that.
     int exceptions_ = std::uncaught_exceptions();
     bool abandoning_ = marks().abandoning;
-    std::mutex mutex_;
+    std::mutex closing_;
+    std::exception_ptr why_not_closed_;
+    std::mutex mutex_;  // for the next three
     std::size_t uses_ = 0;
     doubtful_ranges in_doubt_;
     bool closed_ = false;

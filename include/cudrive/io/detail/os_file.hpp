@@ -53,12 +53,12 @@ public:
     }
 
     /// Whether it is a new file that has yet to take the old one's place.
-    [[nodiscard]] bool is_draft() const noexcept { return replacing_.has_value(); }
+    [[nodiscard]] bool is_draft() const noexcept { return replacing_ && replacing_->is_ours(); }
 
     /// Has it take that place. It stays open, for cuFile's sake. Whether this throws or not, it is
     /// no draft afterwards.
     void commit(std::source_location where) {
-        if (!replacing_) return;
+        if (!replacing_ || !is_draft()) return;
         const scope_exit over{[this] { discard(); }};
         if (!replacing_->secure(file_)) fail("replace", where);
         if (const std::error_code why = replacing_->take_place())

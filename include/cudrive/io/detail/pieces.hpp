@@ -57,6 +57,12 @@ public:
     /// Lets the helpers end after the pieces in hand.
     void halt() noexcept { next_.store(count_); }
 
+    /// The same after a failure. True for the first, which speaks for the whole transfer.
+    [[nodiscard]] bool fail() noexcept {
+        halt();
+        return !failed_.exchange(true);
+    }
+
 private:
     static constexpr std::size_t block = staging_pool::block_bytes;
 
@@ -64,6 +70,7 @@ private:
     std::size_t lead_;  // how much of its first block comes before the transfer
     std::size_t count_;
     std::atomic<std::size_t> next_{0};
+    std::atomic<bool> failed_{false};
 };
 
 /// Gives a helper its next piece; nothing if it is to return.
@@ -72,14 +79,17 @@ using piece_source = std::function<std::optional<piece>()>;
 /// One helper's part in a transfer. Between pieces it gives way to much smaller transfers.
 template <class Work>
 struct helper_share {
-    void run_steps(const std::stop_token& stop, const std::function<bool()>& give_way) const {
+    void run_steps(const std::stop_token& stop, const std::function<bool()>& give_way) const try {
         if (dealer->empty()) return;
-        const scope_fail give_up{[&] { dealer->halt(); }};
         bool begun = false;
         (*work)([&]() -> std::optional<piece> {
             if (std::exchange(begun, true) && !dealer->empty() && give_way()) return std::nullopt;
             return dealer->deal(stop);
         });
+    } catch (const cancelled&) {
+        throw;
+    } catch (...) {
+        if (dealer->fail()) throw;
     }
 
     std::size_t length;

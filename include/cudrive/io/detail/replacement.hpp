@@ -4,7 +4,6 @@
 #include <cudrive/core/immovable.hpp>
 #include <cudrive/core/os/file.hpp>
 #include <cudrive/core/os/path.hpp>
-#include <cudrive/core/process.hpp>
 
 #include <atomic>
 #include <filesystem>
@@ -29,9 +28,11 @@ public:
 
     ~replacement() {
         std::error_code ignored;
-        if (!draft_.empty() && !process::self().threads_lost())
-            std::filesystem::remove(draft_, ignored);
+        if (!draft_.empty() && is_ours()) std::filesystem::remove(draft_, ignored);
     }
+
+    /// False in a forked child, which must leave it to its parent.
+    [[nodiscard]] bool is_ours() const noexcept { return process_ == os::process_id(); }
 
     /// Whether `old` is the file of that name. A link to a descriptor may lead to one with none.
     [[nodiscard]] bool can_replace(const os::file_status& old) const {
@@ -89,6 +90,7 @@ private:
         }
     }
 
+    unsigned process_ = os::process_id();
     std::filesystem::path target_;
     std::filesystem::path draft_;  // while the new file has a name of its own
 };

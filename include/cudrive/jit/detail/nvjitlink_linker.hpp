@@ -32,7 +32,7 @@ public:
           tool_{concat("linking for ", target.name()), &jit::nvjitlink_category(), where} {}
 
     ~nvjitlink_linker() {
-        if (handle_ != nullptr) destroy_with(api::nvJitLinkDestroy, handle_);
+        if (handle_ != nullptr) api::nvJitLinkDestroy(&handle_);
     }
 
     jit::image link(const std::vector<jit::link_input>& inputs, const jit::link_options& options,

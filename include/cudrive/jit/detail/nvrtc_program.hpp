@@ -3,19 +3,17 @@
 #include <cudrive/api/nvrtc.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/immovable.hpp>
-#include <cudrive/core/process.hpp>
 #include <cudrive/gpu/arch.hpp>
 #include <cudrive/jit/compile_error.hpp>
 #include <cudrive/jit/compile_options.hpp>
+#include <cudrive/jit/detail/compiler_use.hpp>
 #include <cudrive/jit/detail/tool_call.hpp>
 #include <cudrive/jit/image.hpp>
 
 #include <cuda.h>
 #include <nvrtc.h>
 
-#include <atomic>
 #include <cstddef>
-#include <cstdint>
 #include <source_location>
 #include <stop_token>
 #include <string>
@@ -40,7 +38,7 @@ public:
         return nvrtc_program{input, tool}.run(input.flags, how);
     }
 
-    ~nvrtc_program() { destroy_with(api::nvrtcDestroyProgram, handle_); }
+    ~nvrtc_program() { api::nvrtcDestroyProgram(&handle_); }
 
 private:
     nvrtc_program(const nvrtc_input& input, const tool_call& tool) : tool_{&tool} {
@@ -89,11 +87,9 @@ private:
 #if CUDA_VERSION >= 12080
         if (!api::nvrtcSetFlowCallback.available()) return;
         const auto should_stop = [](void* token, void* /*reserved*/) {
-            // The first run makes statics between its steps.
-            static constinit std::atomic<std::uint64_t> steps{0};
-            if (steps++ < tool_call::early_calls) process::precede_exit_handlers();
+            compiler_exit::keep_first();
             const bool stopped = static_cast<const std::stop_token*>(token)->stop_requested();
-            return stopped || !process::self().running() ? 1 : 0;
+            return stopped || compiler_exit::has_begun() ? 1 : 0;
         };
         tool_->call(api::nvrtcSetFlowCallback, handle_, +should_stop, &stop_);
 #endif

@@ -1,17 +1,14 @@
 /// What calls to NVRTC, nvJitLink, NVVM and nvFatbin have in common. Zero is success in them all.
 #pragma once
 
-#include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
-#include <cudrive/core/process.hpp>
-#include <cudrive/core/scope_guard.hpp>
 #include <cudrive/gpu/arch.hpp>
 #include <cudrive/jit/compile_error.hpp>
+#include <cudrive/jit/detail/compiler_use.hpp>
 #include <cudrive/loader/entry_point.hpp>
 #include <cudrive/loader/errc.hpp>
 
 #include <cstddef>
-#include <cstdint>
 #include <source_location>
 #include <span>
 #include <string>
@@ -54,25 +51,8 @@ inline std::string missing_header_message(std::string_view header) {
     return concat("this program was built without ", header, ". Put it on the include path");
 }
 
-/// Makes a call that exit waits for, or gives `otherwise()` if the process is exiting already.
-template <class Call, class Otherwise>
-auto unless_exiting(Call call, Otherwise otherwise) {
-    process& us = process::self();
-    us.compiler_calls.begin();
-    const scope_exit ended{[&] { us.compiler_calls.end(); }};
-    return us.running() ? call() : otherwise();
-}
-
-/// For a destructor.
-template <class Function, class Handle>
-void destroy_with(const Function& function, Handle& handle) noexcept {
-    unless_exiting([&] { function(&handle); }, [] {});
-}
-
 /// What the program was asking of one of these libraries, and where.
 struct tool_call {
-    static constexpr std::uint64_t early_calls = 64;
-
     std::string doing;  ///< such as "linking for sm_90"
     const std::error_category* category;
     std::source_location where;
@@ -91,17 +71,9 @@ struct tool_call {
     template <class Function, class... Args>
     [[nodiscard]] int try_call(const Function& function, Args... args) const {
         require(function);
-        const auto call = [&] {
-            // It makes statics as it is loaded and in its first run, and exit must wait before it
-            // destroys those.
-            const bool early = access::state(function)->library().count_use() < early_calls;
-            if (early) process::self().watch();
-            if (early) process::precede_exit_handlers();
-            const int result = static_cast<int>(function(args...));
-            if (early) process::precede_exit_handlers();
-            return result;
-        };
-        return unless_exiting(call, [&] { return process::self().require_running(where), 0; });
+        compiler_exit::refuse_if_begun(where);
+        compiler_exit::keep_first();
+        return static_cast<int>(function(args...));
     }
 
     void require(const api::entry_point_base& function) const {

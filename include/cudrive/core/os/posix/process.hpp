@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <signal.h>  // NOLINT(*-deprecated-headers): pthread_sigmask is POSIX, not C++
+#include <unistd.h>
 
 #include <initializer_list>
 
@@ -17,6 +18,11 @@ inline void watch_process(void (*in_child)()) noexcept {
 /// Whether exit has killed the other threads, wherever they were, and still runs this one.
 constexpr bool exit_killed_threads() noexcept {
     return false;
+}
+
+/// Whether this is the main thread, whose variables are destroyed only by exit.
+inline bool exits_with_this_thread() noexcept {
+    return ::gettid() == ::getpid();
 }
 
 /// Differs among the threads that are running, in every module. No thread has `thread_id{}`.

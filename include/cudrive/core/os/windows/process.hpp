@@ -33,6 +33,11 @@ inline bool exit_killed_threads() noexcept {
     return query != nullptr && query() != 0;
 }
 
+/// A library's statics outlast the threads here, so nothing needs to know.
+constexpr bool exits_with_this_thread() noexcept {
+    return false;
+}
+
 /// In g++, a `std::thread::id` is a handle, which another thread can get once this one is detached.
 using thread_id = win32::u32;
 
