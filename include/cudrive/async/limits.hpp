@@ -30,13 +30,14 @@ namespace detail {
 
 template <class T>
 deferred<limited_result<T>> in_time(task<T> ended) {
-    return result_of<limited_result<T>>(std::move(ended), []<class Value>(Value&& value) {
-        if constexpr (std::is_void_v<T>) {
-            return true;
-        } else {
-            return std::optional<T>{std::in_place, std::forward<Value>(value)};
-        }
-    });
+    return result_of<limited_result<T>>(
+        std::move(ended), []<class Value>([[maybe_unused]] Value&& value) {
+            if constexpr (std::is_void_v<T>) {
+                return true;
+            } else {
+                return std::optional<T>{std::in_place, std::forward<Value>(value)};
+            }
+        });
 }
 
 template <class T>

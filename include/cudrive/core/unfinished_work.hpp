@@ -6,7 +6,6 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
-#include <optional>
 #include <source_location>
 #include <string_view>
 #include <system_error>
@@ -27,8 +26,9 @@ public:
     /// For the thread that exits. All its waits together are within the patience.
     void wait() noexcept {
         if (none()) return;
-        if (!deadline_) deadline_ = std::chrono::steady_clock::now() + patience;
-        while (!none() && std::chrono::steady_clock::now() < *deadline_)
+        if (deadline_ == decltype(deadline_){})
+            deadline_ = std::chrono::steady_clock::now() + patience;
+        while (!none() && std::chrono::steady_clock::now() < deadline_)
             std::this_thread::sleep_for(std::chrono::milliseconds{1});
     }
 
@@ -45,7 +45,7 @@ public:
 
 private:
     std::atomic<std::size_t> count_{0};
-    std::optional<std::chrono::steady_clock::time_point> deadline_;
+    std::chrono::steady_clock::time_point deadline_;
 };
 
 }  // namespace cudrive::inline v2::detail

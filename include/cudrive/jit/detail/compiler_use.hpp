@@ -39,11 +39,14 @@ public:
         if (process::self().early_compiler_runs.none()) return;
         std::atexit([] {
             if (!process::self().threads_lost() && !begun.exchange(true))
-                runs.wait("running compilers");
+                runs().wait("running compilers");
         });
     }
 
-    static inline constinit unfinished_work runs;
+    static unfinished_work& runs() noexcept {
+        static constinit unfinished_work all;
+        return all;
+    }
 
 private:
     static inline constinit std::atomic<bool> begun{false};
@@ -55,8 +58,8 @@ class [[nodiscard]] compiler_use : immovable {
 public:
     explicit compiler_use(std::source_location where) : early_{early_runs_left().load() > 0} {
         if (early_) process::self().watch();
-        compiler_exit::runs.begin();
-        const scope_fail undo{[] { compiler_exit::runs.end(); }};
+        compiler_exit::runs().begin();
+        const scope_fail undo{[] { compiler_exit::runs().end(); }};
         compiler_exit::refuse_if_begun(where);
         if (early_) process::self().early_compiler_runs.begin();
     }
@@ -68,14 +71,14 @@ public:
             early_runs_left() -= std::uncaught_exceptions() > exceptions_ ? 1 : most_early_runs;
             process::self().early_compiler_runs.end();
         }
-        compiler_exit::runs.end();
+        compiler_exit::runs().end();
     }
 
 private:
     static constexpr int most_early_runs = 16;
 
     static std::atomic<int>& early_runs_left() noexcept {
-        static constinit std::atomic<int> count{most_early_runs};
+        static std::atomic<int> count{most_early_runs};  // nvcc refuses constinit here
         return count;
     }
 

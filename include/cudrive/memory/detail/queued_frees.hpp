@@ -104,7 +104,8 @@ private:
     std::size_t take_oldest(in_stream& from, std::size_t most = SIZE_MAX) noexcept {
         queued_free& oldest = from.frees.front();
         const std::size_t taken = std::min(most, oldest.bytes);
-        if ((oldest.bytes -= taken) == 0) from.frees.pop_front();
+        oldest.bytes -= taken;
+        if (oldest.bytes == 0) from.frees.pop_front();
         from.bytes -= taken;
         total_ -= taken;
         return taken;
