@@ -8,6 +8,7 @@
 
 #include <atomic>
 #include <filesystem>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
@@ -116,6 +117,34 @@ TEST_CASE("another build or installation of the compiler has other keys") {
     CHECK(key({"13.0", {"a"}}) == key({"13.0", {"a"}}));
     CHECK(key({"13.0", {"a"}}) != key({"13.1", {"a"}}));
     CHECK(key({"13.0", {"a"}}) != key({"13.0", {"b"}}));
+}
+
+TEST_CASE("a change to any header that the toolkit's lead to is noticed") {
+    const workspace w;
+    const jit::compile_options how;
+    const detail::command_line<> line{hopper, how, {}};
+    const detail::toolkit_headers<> toolkit{"13.0", {w.path("first"), w.path("second")}};
+    std::set<std::string> keys;
+    const auto key_is_new = [&] {
+        const detail::header_survey<> survey{{"k.cu", "#include <a.h>\n"}, how, line, toolkit, {}};
+        CHECK(survey.cacheable());
+        return keys.insert(survey.key()).second;
+    };
+    w.write("first/a.h", "#include <lib/b.h>\n");
+    w.write("second/lib/b.h", "#include \"c.h\"\n");
+    w.write("second/lib/c.h", "1");
+    w.write("second/lib/d.h", "1");
+    CHECK(key_is_new());
+    workspace::forget();
+    w.write("second/lib/d.h", "22");
+    CHECK(!key_is_new());
+    w.write("second/lib/c.h", "#include \"d.h\"\n");
+    CHECK(key_is_new());
+    w.write("second/lib/d.h", "333");
+    CHECK(key_is_new());
+    w.write("first/lib/b.h", "");
+    CHECK(key_is_new());
+    CHECK(!key_is_new());
 }
 
 TEST_CASE("a nested header counts by its content, not its size or date") {

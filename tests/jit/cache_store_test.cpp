@@ -152,6 +152,20 @@ TEST_CASE("the cache's folder is private, and one that others can write is not u
     CHECK(!fs::exists(w.path(entry_of("b"))));
 }
 
+#ifndef _WIN32
+TEST_CASE("the cache makes nothing in another user's folder") {
+    const workspace w;
+    fs::create_directory(w.path("home"));
+    if (::chown(w.path("home").c_str(), 12345, 12345) != 0) return test::skip("it needs root");
+    for (const char* folder : {"home/.cache/cudrive", "home/cache", "home/cache/"}) {
+        jit::set_cache_folder(w.path(folder));
+        CHECK(!hit(folder));
+        CHECK(jit::cache_folder() == "");
+    }
+    CHECK(fs::is_empty(w.path("home")));
+}
+#endif
+
 TEST_CASE("the environment chooses the cache's folder") {
     if (test::isolated({.own_driver = true})) return;
     const workspace w;

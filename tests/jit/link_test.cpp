@@ -64,15 +64,17 @@ TEST_CASE("link takes nvcc's objects and archives, and refuses them cut short") 
     if (lacks_nvjitlink()) return;
     const test::scratch_folder folder;
     (void)folder.write("part.cu", callee_source);
-    const std::string script =
-        detail::concat("nvcc --version | grep -q 'release ", CUDA_VERSION / 1000,
-                       "' && nvcc -arch=sm_90 -dc part.cu -o part.o && ar rc part.a part.o");
+    const std::string script = detail::concat(
+        "nvcc --version | grep -q 'release ", CUDA_VERSION / 1000,
+        "' && nvcc -arch=sm_90 -dc part.cu -o part.o && ar rc part.a part.o"
+        " && cp part.o again.o && ar rc twice.a part.o again.o"
+        " && nvcc -arch=sm_90 -c part.cu -o whole.o && ar rc mixed.a whole.o part.o");
     if (test::run({"sh", "-c", script}, {}, folder.path()).status != 0) {
         return test::skip("no nvcc of this major release and ar can build an archive here");
     }
 
     const jit::image caller = relocatable(hopper, caller_source);
-    for (const char* name : {"/part.o", "/part.a"}) {
+    for (const char* name : {"/part.o", "/part.a", "/mixed.a"}) {
         const std::string path = folder.path() + name;
         CHECK(text_of(jit::link(hopper, {caller, link_input::from_file(path)}))
                   .starts_with("\177ELF"));
@@ -80,6 +82,60 @@ TEST_CASE("link takes nvcc's objects and archives, and refuses them cut short") 
         const std::string cut = whole.substr(0, whole.size() - 9);
         CHECK(mentions(error_from([&] { (void)link_input::from_bytes(cut); }), "cut short"));
     }
+    const auto failure = [&](const char* name) {
+        const link_input callee = relocatable(hopper, callee_source);
+        return error_from([&] {
+            (void)jit::link(hopper, {caller, callee, link_input::from_file(folder.path() + name)});
+        });
+    };
+    CHECK(mentions(failure("/part.o"), "part.o"));
+    CHECK(mentions(failure("/part.a"), "part.a"));
+    if (CUDA_VERSION < 13000) return;
+    CHECK(mentions(failure("/whole.o"), "whole.o has no relocatable code"));
+    const link_input twice = link_input::from_file(folder.path() + "/twice.a");
+    CHECK(mentions(error_from([&] { (void)jit::link(hopper, {caller, twice}); }), "'triple'"));
+}
+
+TEST_CASE("a symbol that is defined twice is an error, unless it is inline") {
+    if (lacks_nvjitlink()) return;
+    for (const format form : {format::cubin, format::ptx}) {
+        const auto link_twice = [&](std::string_view source) {
+            const jit::image part = relocatable(hopper, source, form);
+            (void)jit::link(hopper, {relocatable(hopper, caller_source), part, part});
+        };
+        CHECK(mentions(error_from([&] { link_twice(callee_source); }), "input 3"));
+        CHECK_NOTHROW(link_twice(
+            R"(extern "C" inline __device__ __noinline__ int triple(int x) { return 3 * x; }
+            static __device__ int own;
+            template <int> __global__ void k() { own = triple(own); }
+            template __global__ void k<1>();)"));
+        const jit::image variable = relocatable(hopper, "__device__ int counter = 1;", form);
+        CHECK_THROWS_AS((void)jit::link(hopper, {variable, variable}), jit::compile_error);
+    }
+    if (CUDA_VERSION == 12000) return;  // beside a kernel in LTO-IR, it drops those of cubins
+    const jit::image cubin = relocatable(hopper, "__global__ void k() {}");
+    const jit::image ir = relocatable(hopper, "__global__ void k() {}", format::lto_ir);
+    CHECK_THROWS_AS((void)jit::link(hopper, {cubin, ir}), jit::compile_error);
+}
+
+TEST_CASE("a fatbin that the linker would pass over is an error") {
+    if (lacks_nvjitlink() || lacks_nvfatbin()) return;
+    const jit::image other = relocatable(hopper, callee_source);
+    const jit::image finished = jit::make_fatbin({adder(hopper, 1)});
+    CHECK(mentions(error_from([&] { (void)jit::link(hopper, {other, finished}); }), "-rdc=true"));
+    CHECK_NOTHROW((void)jit::link(hopper, {other, jit::make_fatbin({relocatable(hopper, "")})}));
+}
+
+TEST_CASE("code that is too new for nvJitLink gets an error with both releases") {
+    // Once it has refused PTX, nvJitLink 12.0 no longer fails at an undefined symbol.
+    if (test::isolated()) return;
+    if (lacks_nvjitlink()) return;
+    const auto input = link_input::from_bytes(
+        "// Cuda compilation tools, release 99.1, V99.1.0\n.version 99.1\n.target sm_90\n",
+        "new.ptx");
+    const error e = error_from([&] { (void)jit::link(hopper, {input}); });
+    CHECK(mentions(
+        e, detail::concat("new.ptx is from CUDA 99.1, and nvJitLink ", CUDA_VERSION / 1000)));
 }
 
 TEST_CASE("a failed link throws with the log") {

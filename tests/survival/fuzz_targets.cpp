@@ -59,6 +59,8 @@ bool text(string_view input) {
     ensure(plain.find(clean->substr(0, clean->size() - 1)) != string::npos, "the lines are kept");
     const auto added = std::ranges::count(*clean, '\n') - std::ranges::count(plain, '\n');
     ensure(added == 0 || added == 1, "line numbers stay");
+    const auto source = unless_refused([&] { return clean_source(input, "it", {}); });
+    ensure(source ? source == clean : !is_utf8(*clean), "only a source that is not UTF-8 differs");
     return true;
 }
 
@@ -139,6 +141,13 @@ bool image(string_view input) {
     const trusting_reader reader{input};
     const bool elf = input.starts_with(elf_magic);
     if (elf && (loadable || linkable)) reader.elf();
+    if (elf) {
+        const auto names =
+            unless_refused([&] { return image_reader{input, "it", {}}.strong_definitions(); });
+        for (const string_view name : names.value_or(std::vector<string_view>{})) {
+            reader.touch(static_cast<std::uint64_t>(name.data() - input.data()), name.size());
+        }
+    }
     if (!linkable) {
         const bool finished = elf && loadable && reader.number(16, 2) != 1;
         ensure(!loadable || finished || input.starts_with(archive_magic),

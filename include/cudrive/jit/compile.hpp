@@ -13,7 +13,6 @@
 #include <cudrive/jit/detail/code_cache.hpp>
 #include <cudrive/jit/detail/command_line.hpp>
 #include <cudrive/jit/detail/compiler_use.hpp>
-#include <cudrive/jit/detail/file_names.hpp>
 #include <cudrive/jit/detail/header_survey.hpp>
 #include <cudrive/jit/detail/nvrtc_program.hpp>
 #include <cudrive/jit/detail/tool_call.hpp>
@@ -52,6 +51,12 @@ jit::image compile_source(const arch& target, const jit::header& source,
     const tool_call nvrtc{concat("compiling for ", target.name()), &jit::nvrtc_category(), where};
     nvrtc.require(api::nvrtcCreateProgram);
 
+    if (const arch known = nearest_known<Deferred>(target, nvrtc); known != target) {
+        jit::compile_options portable = how;
+        if (how.output == jit::format::cubin) portable.output = jit::format::ptx;
+        return compile_source<Deferred>(known, source, portable, where);
+    }
+
     const command_line<Deferred> line{target, how, where};
     const auto take_survey = [&] {
         return header_survey<Deferred>{source, how, line, nvrtc_toolkit<Deferred>(), where};
@@ -77,6 +82,7 @@ jit::image compile_source(const arch& target, const jit::header& source,
 namespace jit {
 
 /// Compiles CUDA C++ for `target`, or takes the result from the cache, or throws `compile_error`.
+/// For a target that is newer than NVRTC it gives the newest PTX that NVRTC can write.
 /// It needs NVRTC, and no GPU or driver. Threads compile in parallel.
 template <class Deferred = void>
 [[nodiscard]] image compile(const arch& target, std::string_view source,
@@ -85,8 +91,8 @@ template <class Deferred = void>
     const bool named = !how.name.empty();
     const header text{
         named ? how.name : "source.cu",
-        detail::clean_text(source, named ? detail::concat("'", how.name, "'") : "the source",
-                           where)};
+        detail::clean_source(source, named ? detail::concat("'", how.name, "'") : "the source",
+                             where)};
     return detail::compile_source<Deferred>(target, text, how, where);
 }
 
@@ -95,9 +101,9 @@ template <class Deferred = void>
 [[nodiscard]] image compile_file(const arch& target, const std::string& path,
                                  const compile_options& how = {},
                                  std::source_location where = std::source_location::current()) {
-    header text{path, detail::clean_text(detail::read_file(path, where),
-                                         detail::concat("'", path, "'"), where)};
-    if (!how.name.empty()) text.text.insert(0, detail::line_directive(how.name));
+    const header text{path, detail::clean_source(detail::read_file(path, where),
+                                                 detail::concat("'", path, "'"), where)};
+
     return detail::compile_source<Deferred>(target, text, how, where);
 }
 

@@ -114,7 +114,7 @@ template <class Deferred = void>
     }
 #if CUDRIVE_HAS_NVJITLINK
     if (api::nvJitLinkCreate.available()) {
-        return detail::nvjitlink_linker<Deferred>{target, where}.link(inputs, options, lto);
+        return detail::nvjitlink_linker<Deferred>{target, inputs, where}.link(options, lto);
     }
 #endif
     return detail::link_without_nvjitlink<Deferred>(target, inputs, options, lto, site);

@@ -40,7 +40,7 @@ struct link_source {
             reader.check_fatbin();
         } else if (bytes.starts_with(archive_magic)) {
             kind = input_kind::archive;
-            reader.check_archive();
+            (void)reader.members();
         } else if (bytes.starts_with(lto_ir_magic)) {
             kind = input_kind::lto_ir;
         } else if (bytes.starts_with(bitcode_magic)) {
@@ -93,10 +93,10 @@ public:
         return {bytes, std::move(name), where};
     }
 
-    /// Reads a file of up to 4 GiB.
+    /// Reads a file of up to 4 GiB, or 512 MiB of PTX.
     [[nodiscard]] static link_input from_file(
         const std::string& path, std::source_location where = std::source_location::current()) {
-        return {detail::read_file(path, where), path, where};
+        return {detail::read_file(path, where, detail::may_hold_code), path, where};
     }
 
 private:

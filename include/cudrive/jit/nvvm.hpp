@@ -109,7 +109,7 @@ private:
             if (!named && !code.starts_with(bitcode_magic)) return {};
             path = nvvm_installation().libdevice;
         }
-        if (!path.empty()) return checked(read_file(path, tool_.where), path);
+        if (!path.empty()) return checked(read_file(path, tool_.where, may_hold_code), path);
         if (named) {
             refuse(std::errc::no_such_file_or_directory, tool_.where, tool_.doing,
                    ": it calls libdevice, and none is installed beside NVVM. Name its file in "

@@ -85,11 +85,12 @@ public:
             std::source_location where = std::source_location::current())
         : library{home, std::span<const std::byte>{image.bytes()}, where} {}
 
-    /// Loads a cubin, fatbin or PTX file of up to 4 GiB. Its content tells which it is.
+    /// Loads a cubin or fatbin of up to 4 GiB, or 512 MiB of PTX. Its content tells which it is.
     [[nodiscard]] static library from_file(
         const cudrive::context& home, const std::string& path,
         std::source_location where = std::source_location::current()) {
-        return {home, detail::read_file(path, where), detail::concat("'", path, "'"), where};
+        return {home, detail::read_file(path, where, detail::may_hold_code),
+                detail::concat("'", path, "'"), where};
     }
 
     /// Wraps someone else's library, which must outlive this one, its kernels and their work.

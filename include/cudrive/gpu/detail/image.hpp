@@ -12,6 +12,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 namespace cudrive::inline v2::detail {
 
@@ -20,6 +21,13 @@ inline constexpr std::string_view fatbin_magic = "\x50\xED\x55\xBA";
 inline constexpr std::string_view lto_ir_magic = "\xED\x43\x4E\x7F";
 inline constexpr std::string_view bitcode_magic = "BC\xC0\xDE";
 inline constexpr std::string_view archive_magic = "!<arch>\n";
+
+/// Whether a file that starts with these 64 bytes is binary code for a GPU, or may hold some.
+inline bool may_hold_code(std::string_view start) {
+    if (start.starts_with(elf_magic)) return start[16] == 1 || start[18] == '\xBE';  // or a cubin
+    return start.starts_with(fatbin_magic) || start.starts_with(lto_ir_magic) ||
+           start.starts_with(bitcode_magic) || start.starts_with(archive_magic);
+}
 
 /// Reads an image's headers, and throws if they point outside it.
 class image_reader {
@@ -64,8 +72,35 @@ public:
 
     void check_fatbin() const { require(read<std::uint16_t>(6), read<std::uint64_t>(8)); }
 
-    void check_archive() const {
+    /// For a relocatable ELF file: the symbols that no other input of a link may define too.
+    [[nodiscard]] std::vector<std::string_view> strong_definitions() const {
+        constexpr std::uint32_t symbol_table = 2;
+        constexpr std::uint64_t symbol_size = 24;
+        constexpr std::uint16_t common_section = 0xFFF2;
+        const auto section = [&](std::uint64_t i) { return read<std::uint64_t>(40) + (i * 64); };
+        std::vector<std::string_view> names;
+        for (std::uint64_t i = 1; i < read<std::uint16_t>(60); ++i) {
+            if (read<std::uint32_t>(section(i) + 4) != symbol_table) continue;
+            const std::string_view symbols = content_of(section(i));
+            const std::string_view strings =
+                content_of(section(read<std::uint32_t>(section(i) + 40)));
+            const image_reader table{symbols, what_, where_};
+            for (std::uint64_t at = 0; at < symbols.size(); at += symbol_size) {
+                const bool global = table.read<std::uint8_t>(at + 4) >> 4U == 1;
+                const auto home = table.read<std::uint16_t>(at + 6);
+                if (!global || home == 0 || home == common_section) continue;
+                const std::string_view name = strings.substr(
+                    std::min<std::size_t>(table.read<std::uint32_t>(at), strings.size()));
+                names.push_back(name.substr(0, name.find('\0')));
+            }
+        }
+        return names;
+    }
+
+    /// The content of each member of an archive.
+    [[nodiscard]] std::vector<std::string_view> members() const {
         constexpr std::uint64_t header_size = 60;
+        std::vector<std::string_view> all;
         for (std::uint64_t at = archive_magic.size(); at < bytes_.size();) {
             require(at, header_size);
             const char* digits = bytes_.data() + at + 48;
@@ -75,8 +110,10 @@ public:
                        " is damaged: the member at offset ", at, " has no size");
             }
             require(at + header_size, size);
+            all.push_back(bytes_.substr(at + header_size, size));
             at += header_size + size + (size % 2);
         }
+        return all;
     }
 
     /// LLVM bitcode is a row of blocks, and the second word of each counts the words that follow.
@@ -92,6 +129,12 @@ public:
     }
 
 private:
+    [[nodiscard]] std::string_view content_of(std::uint64_t section_header) const {
+        const auto offset = read<std::uint64_t>(section_header + 24);
+        const auto size = read<std::uint64_t>(section_header + 32);
+        require(offset, size);
+        return bytes_.substr(offset, size);
+    }
     // A reader takes `least` bytes of each entry, whatever size the header claims for them.
     void require_table(std::uint64_t offset, std::uint64_t count, std::uint64_t entry_size,
                        std::uint64_t least) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cudrive/api/nvrtc.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/gpu/arch.hpp>
 #include <cudrive/jit/compile_options.hpp>
@@ -37,6 +38,8 @@ public:
         const char* hidden = std::getenv("NVRTC_APPEND_FLAGS");  // NOLINT(concurrency-mt-unsafe)
         if (hidden != nullptr && *hidden != '\0') cacheable = false;
 
+        // From 12.9 NVRTC has a cache of its own.
+        if (!how.cache && nvrtc_library.version() >= 12090) flags.emplace_back("--no-cache");
         if (!language_chosen_) flags.emplace_back("--std=c++20");
         if (how.output == jit::format::lto_ir) flags.emplace_back("-dlto");
         flags.push_back(

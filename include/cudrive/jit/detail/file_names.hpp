@@ -33,11 +33,12 @@ inline std::string readable_folder(const std::string& path) {
     return would_be_garbled(path) ? os::legacy_path(path.c_str()).c_str() : path;
 }
 
-/// For a text that NVRTC is given in memory.
-inline std::string readable_name(std::string_view name) {
-    std::string alias;
+/// For a text that NVRTC is given in memory. A quote would end an `#include` of it.
+inline std::string readable_name(std::string_view name, bool included) {
+    std::string alias = name.starts_with('-') ? "./" : "";  // or it is taken for an option
     for (const char c : name) {
-        alias += garbles(c) ? '%' + std::to_string(static_cast<unsigned char>(c)) : std::string{c};
+        const bool unfit = garbles(c) || (included && c == '"');
+        alias += unfit ? '%' + std::to_string(static_cast<unsigned char>(c)) : std::string{c};
     }
     return alias;
 }

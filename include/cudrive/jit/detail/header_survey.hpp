@@ -57,14 +57,16 @@ public:
         key_.add_all(line.flags).add_all(line.folders).add_all(line.pre_includes);
         key_.add_all(how.name_expressions).add(little_endian(static_cast<unsigned>(how.output)));
 
-        texts_.push_back({outermost.name, outermost.text});
+        const bool renamed = !how.name.empty() && how.name != outermost.name;
+        texts_.push_back({outermost.name, (renamed ? naming(how.name) : "") + outermost.text});
         for (const jit::header& each : how.headers) {
             if (!in_memory_.insert(each.name).second) {
                 refuse(std::errc::invalid_argument, where, "two headers are named '", each.name,
                        "'");
             }
             texts_.push_back(
-                {each.name, clean_text(each.text, concat("the header '", each.name, "'"), where)});
+                {each.name,
+                 clean_source(each.text, concat("the header '", each.name, "'"), where)});
         }
         key_.add(little_endian(texts_.size()));
         for (const text& each : texts_) key_.add(each.path).add(each.content);
@@ -75,6 +77,7 @@ public:
             find_what_the_toolkit_seeks();
         } while (scanned_ < texts_.size());
         if (line.records_working_folder || needs_cleaning_) key_.add(working_folder());
+        if (!toolkit_reach_.state.empty()) key_.add(toolkit_reach_.state);
     }
 
     /// Whether the key covers all that the result depends on.
@@ -102,7 +105,9 @@ public:
             if (each.on_disk && !needs_cleaning_) break;
             jit::header given{each.path, needs_cleaning_ ? redirected(each) : each.content};
             if (each.on_disk || &each == &texts_.front()) given.name = name_in_memory(each);
-            if (would_be_garbled(each.path)) given.text.insert(0, line_directive(each.path));
+            if (would_be_garbled(each.path) || each.path.starts_with('-') || has_quote(each.path)) {
+                given.text.insert(0, naming(each.path));
+            }
             if (&each == &texts_.front()) {
                 made.source = std::move(given);
             } else {
@@ -125,9 +130,27 @@ private:
         std::vector<std::pair<header_mention, const text*>> includes{};
     };
 
+    static std::string in_full(const std::string& path) {
+        return os::is_absolute(path) ? path : working_folder() + '/' + path;
+    }
+
     static std::string name_in_memory(const text& file) {
-        const bool relative = file.on_disk && !os::is_absolute(file.path);
-        return readable_name(relative ? working_folder() + '/' + file.path : file.path);
+        return readable_name(file.on_disk ? in_full(file.path) : file.path, file.on_disk);
+    }
+
+    /// Line information has each file's full path.
+    [[nodiscard]] bool has_quote(const std::string& path) const {
+        return (line_->records_working_folder ? in_full(path) : path).find('"') !=
+               std::string::npos;
+    }
+
+    /// The assembler ends a file's name at any quote, escaped or not, and reads on as PTX.
+    [[nodiscard]] std::string naming(std::string path) const {
+        if (line_->records_working_folder && has_quote(path)) {
+            path = in_full(path);
+            std::replace(path.begin(), path.end(), '"', '\'');
+        }
+        return line_directive(path);
     }
 
     static std::string redirected(const text& includer) {
@@ -213,43 +236,40 @@ private:
     }
 
     const text* read(const std::string& path, const os::file_status& status) {
-        std::optional<std::string> bytes;
-        if (status.kind == os::file_kind::regular) {
-            bytes = read_all({path, os::opening::read}, max_file_bytes);
-        }
-        if (!bytes) {
+        if (status.kind != os::file_kind::regular || !os::file{path, os::opening::read}) {
             cacheable_ = false;
             return nullptr;
         }
-        key_.add(*bytes);
         stamps_ +=
             concat(status.id.second, " ", status.changed.first, ".", status.changed.second, " ");
-        if (would_be_misread(*bytes) || would_be_garbled(path)) needs_cleaning_ = true;
         try {
-            return &texts_.emplace_back(text{path, clean_text(*bytes, "this file", where_), true});
+            const std::string bytes = read_file(path, where_);
+            key_.add(bytes);
+            needs_cleaning_ = needs_cleaning_ || would_be_misread(bytes) ||
+                              would_be_garbled(path) ||
+                              (line_->records_working_folder && has_quote(path));
+            return &texts_.emplace_back(text{path, clean_source(bytes, "this file", where_), true});
         } catch (const error& refusal) {
             // It is an error only if the preprocessor does reach the file.
             needs_cleaning_ = true;
-            const std::string_view why = refusal.what();
+            std::string why = refusal.what();
+            std::replace(why.begin(), why.end(), '\n', ' ');
             return &texts_.emplace_back(
-                text{path, concat("#error ", why.substr(0, why.find(" [")), "\n"), true});
+                text{path, concat("#error ", why.substr(0, why.rfind(" [")), "\n"), true});
         }
     }
 
     /// The user's folders are searched for the toolkit's own includes too.
     void find_what_the_toolkit_seeks() {
-        if (!cacheable_ || toolkit_roots_.size() == roots_followed_ ||
-            std::ranges::all_of(search_path_, &place::toolkit)) {
-            return;
-        }
-        // The list leaves out what a header finds beside itself.
-        if (!line_->searches_beside_includer) cacheable_ = false;
+        if (!cacheable_ || toolkit_roots_.size() == roots_followed_) return;
         roots_followed_ = toolkit_roots_.size();
-        const auto names = toolkit_->names_sought_by(toolkit_roots_, how_->stop, where_);
+        toolkit_reach_ = toolkit_->reach_of(toolkit_roots_, how_->stop, where_);
         for (const place& each : search_path_) {
             if (each.toolkit) continue;
+            // The list leaves out what a header finds beside itself.
+            if (!line_->searches_beside_includer) cacheable_ = false;
             std::string absent;  // names are sorted, so one miss of "cuda/" rules out hundreds
-            for (const std::string& name : names) {
+            for (const std::string& name : toolkit_reach_.names) {
                 if (!absent.empty() && name.starts_with(absent)) continue;
                 const std::string top = name.substr(0, name.find('/') + 1);
                 const text* file = nullptr;
@@ -279,6 +299,7 @@ private:
     std::vector<const text*> pre_includes_;
     std::vector<std::string> toolkit_roots_;
     std::size_t roots_followed_ = 0;
+    toolkit_reach toolkit_reach_;
     key_builder key_;
     std::string stamps_;
 };

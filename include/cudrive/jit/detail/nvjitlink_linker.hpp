@@ -1,21 +1,30 @@
 #pragma once
 
 #include <cudrive/api/nvjitlink.hpp>
+#include <cudrive/api/nvrtc.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/immovable.hpp>
 #include <cudrive/gpu/arch.hpp>
+#include <cudrive/gpu/detail/image.hpp>
 #include <cudrive/jit/detail/tool_call.hpp>
 #include <cudrive/jit/image.hpp>
 #include <cudrive/jit/link_input.hpp>
 #include <cudrive/jit/link_options.hpp>
 #include <cudrive/jit/nvjitlink_category.hpp>
+#include <cudrive/loader/symbol.hpp>
 
+#include <algorithm>
+#include <charconv>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
 #include <source_location>
+#include <span>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -27,40 +36,43 @@ namespace cudrive::inline v2::detail {
 template <class = void>
 class nvjitlink_linker : immovable {
 public:
-    nvjitlink_linker(const arch& target, std::source_location where)
+    nvjitlink_linker(const arch& target, std::span<const jit::link_input> inputs,
+                     std::source_location where)
         : target_{target},
+          inputs_{inputs},
           tool_{concat("linking for ", target.name()), &jit::nvjitlink_category(), where} {}
 
     ~nvjitlink_linker() {
         if (handle_ != nullptr) api::nvJitLinkDestroy(&handle_);
     }
 
-    jit::image link(const std::vector<jit::link_input>& inputs, const jit::link_options& options,
-                    bool lto) {
+    jit::image link(const jit::link_options& options, bool lto) {
         const bool to_ptx = options.output == jit::format::ptx;
-        std::vector<std::string> flags{concat("-arch=", target_.name())};
-        if (lto) flags.emplace_back("-lto");
-        if (to_ptx) flags.emplace_back("-ptx");
-        flags.insert(flags.end(), options.flags.begin(), options.flags.end());
-        std::vector<const char*> pointers = tool_.pointers(flags);
-        step(api::nvJitLinkCreate, &handle_, static_cast<std::uint32_t>(pointers.size()),
-             pointers.data());
+        std::vector<std::string> flags = options.flags;
+        if (to_ptx) flags.insert(flags.begin(), "-ptx");
+        if (lto) flags.insert(flags.begin(), "-lto");
+        require(api::nvJitLinkCreate, start(flags));
 
-        std::vector<std::string> names;
-        names.reserve(inputs.size());
-        for (const jit::link_input& input : inputs) {
-            const link_source& source = access::state(input);
-            names.push_back(source.name_at(names.size()));
-            step(api::nvJitLinkAddData, handle_, type_of(source.kind), source.code.data(),
-                 source.size(), names.back().c_str());
+        const std::string faults = unreported_faults();
+        if (!faults.empty()) {
+            tool_.reject(api::nvJitLinkAddData, NVJITLINK_ERROR_INVALID_INPUT, faults);
         }
-        step(api::nvJitLinkComplete, handle_);
+
+        for (std::size_t i = 0; i < inputs_.size(); ++i) {
+            const link_source& source = access::state(inputs_[i]);
+            require(api::nvJitLinkAddData,
+                    add(source.kind, {source.code.data(), source.size()}, name_of(i)));
+        }
+        require(api::nvJitLinkComplete, tool_.try_call(api::nvJitLinkComplete, handle_));
+        // A symbol that LTO-IR defines a second time is only logged.
+        if (error_log().find("error   :") != std::string::npos) {
+            require(api::nvJitLinkComplete, NVJITLINK_ERROR_INVALID_INPUT);
+        }
 
         std::string code =
             to_ptx ? without_terminator(tool_.fetch(handle_, api::nvJitLinkGetLinkedPtxSize,
                                                     api::nvJitLinkGetLinkedPtx))
-                   : tool_.fetch(handle_, api::nvJitLinkGetLinkedCubinSize,
-                                 api::nvJitLinkGetLinkedCubin);
+                   : cubin();
         return access::make<jit::image>(std::move(code), log(), options.output,
                                         std::optional{target_});
     }
@@ -78,24 +90,123 @@ private:
         return NVJITLINK_INPUT_NONE;
     }
 
-    template <class Function, class... Args>
-    void step(const Function& function, Args... args) const {
-        if (const int result = tool_.try_call(function, args...); result != 0) {
-            tool_.reject(function, result, log());
+    [[nodiscard]] int start(std::vector<std::string> flags) {
+        flags.insert(flags.begin(), concat("-arch=", target_.name()));
+        std::vector<const char*> pointers = tool_.pointers(flags);
+        return tool_.try_call(api::nvJitLinkCreate, &handle_,
+                              static_cast<std::uint32_t>(pointers.size()), pointers.data());
+    }
+
+    [[nodiscard]] int add(input_kind kind, std::string_view code, const std::string& name) const {
+        return tool_.try_call(api::nvJitLinkAddData, handle_, type_of(kind), code.data(),
+                              code.size(), name.c_str());
+    }
+
+    [[nodiscard]] std::string cubin() const {
+        return tool_.fetch(handle_, api::nvJitLinkGetLinkedCubinSize, api::nvJitLinkGetLinkedCubin);
+    }
+
+    /// What a link takes from `code`, as a relocatable cubin. Empty if that fails, which the real
+    /// link then explains.
+    [[nodiscard]] std::string taken_from(input_kind kind, std::string_view code) const {
+        nvjitlink_linker alone{target_, {}, tool_.where};
+        if (alone.start({"-r", "-O0"}) != 0) return {};
+        if (!code.empty() && alone.add(kind, code, "part") != 0) return {};
+        return tool_.try_call(api::nvJitLinkComplete, alone.handle_) == 0 ? alone.cubin() : "";
+    }
+
+    /// nvJitLink 13 reports success when a symbol is defined twice, and every release does when it
+    /// passes over a fatbin. Only it can unpack one, so it is asked about each part alone.
+    [[nodiscard]] std::string unreported_faults() const {
+        std::string faults;
+        std::map<std::string, std::size_t, std::less<>> definers;
+        const std::string nothing = taken_from(input_kind::cubin, {});
+        for (std::size_t i = 0; i < inputs_.size() && !nothing.empty(); ++i) {
+            const link_source& source = access::state(inputs_[i]);
+            if (source.kind == input_kind::lto_ir) continue;
+            bool left_out = source.code.find(fatbin_magic) != std::string::npos;
+            const std::string name = name_of(i);
+            const bool archive = source.kind == input_kind::archive;
+            const std::vector<std::string_view> parts =
+                archive ? image_reader{source.code, name, tool_.where}.members()
+                        : std::vector{std::string_view{source.code.data(), source.size()}};
+            for (const std::string_view part : parts) {
+                if (archive && !part.starts_with(elf_magic)) continue;
+                const std::string taken =
+                    taken_from(archive ? input_kind::object : source.kind, part);
+                left_out = left_out && taken == nothing;
+                if (taken.empty()) continue;
+                for (const std::string_view symbol :
+                     image_reader{taken, name, tool_.where}.strong_definitions()) {
+                    const auto [first, added] = definers.emplace(symbol, i);
+                    if (added) continue;
+                    append_messages(faults,
+                                    concat("'", symbol, "' is defined in ", name_of(first->second),
+                                           ", and again in ", name));
+                }
+            }
+            if (left_out) {
+                append_messages(faults, concat(name,
+                                               " has no relocatable code, and would be left "
+                                               "out: compile it with -rdc=true"));
+            }
         }
+        return faults;
+    }
+
+    /// nvJitLink calls code from a later release "bad input", and says no more.
+    [[nodiscard]] std::string advice() const {
+        const int own = nvjitlink_library.version();
+        for (std::size_t i = 0; i < inputs_.size(); ++i) {
+            const link_source& source = access::state(inputs_[i]);
+            std::string release{version_after(source.code, "tools, release")};
+            const char* origin = " is from CUDA ";
+            if (source.kind == input_kind::lto_ir && api::nvrtcVersion.available()) {
+                release = version_text(nvrtc_library.version());  // LTO-IR does not say
+                origin = " may be from this program's NVRTC ";
+            }
+            if (version_number(release) <= own) continue;
+            return concat(name_of(i), origin, release, ", and nvJitLink ", version_text(own),
+                          " cannot read code of a later release");
+        }
+        return {};
+    }
+
+    [[nodiscard]] std::string name_of(std::size_t i) const {
+        return access::state(inputs_[i]).name_at(i);
+    }
+
+    static int version_number(std::string_view text) noexcept {
+        int major = 0;
+        int minor = 0;
+        const char* end = text.data() + text.size();
+        const char* dot = std::from_chars(text.data(), end, major).ptr;
+        if (dot != end) std::from_chars(dot + 1, end, minor);
+        return (std::min(major, 999) * 1000) + (std::min(minor, 99) * 10);
+    }
+
+    void require(const api::entry_point_base& function, int result) const {
+        if (result == 0) return;
+        std::string text = log();
+        append_messages(text, advice());
+        tool_.reject(function, result, text);
+    }
+
+    [[nodiscard]] std::string error_log() const {
+        return tool_.fetch(handle_, api::nvJitLinkGetErrorLogSize, api::nvJitLinkGetErrorLog);
     }
 
     [[nodiscard]] std::string log() const {
         std::string text;
         if (handle_ == nullptr) return text;
-        append_messages(
-            text, tool_.fetch(handle_, api::nvJitLinkGetErrorLogSize, api::nvJitLinkGetErrorLog));
+        append_messages(text, error_log());
         append_messages(
             text, tool_.fetch(handle_, api::nvJitLinkGetInfoLogSize, api::nvJitLinkGetInfoLog));
         return text;
     }
 
     arch target_;
+    std::span<const jit::link_input> inputs_;
     tool_call tool_;
     nvJitLinkHandle handle_ = nullptr;
 };

@@ -7,12 +7,15 @@
 #include <cudrive/jit/compile_error.hpp>
 #include <cudrive/jit/compile_options.hpp>
 #include <cudrive/jit/detail/compiler_use.hpp>
+#include <cudrive/jit/detail/locale_keeper.hpp>
 #include <cudrive/jit/detail/tool_call.hpp>
 #include <cudrive/jit/image.hpp>
+#include <cudrive/loader/symbol.hpp>
 
 #include <cuda.h>
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <source_location>
 #include <stop_token>
@@ -28,6 +31,35 @@ struct nvrtc_input {
     std::vector<std::string> flags{};
 };
 
+/// The newest architecture that NVRTC knows, and whose PTX runs on `gpu`.
+template <class = void>
+arch nearest_known(const arch& gpu, const tool_call& tool) {
+    int count = 0;
+    tool.call(api::nvrtcGetNumSupportedArchs, &count);
+    std::vector<int> known(static_cast<std::size_t>(count));
+    tool.call(api::nvrtcGetSupportedArchs, known.data());
+
+    const int wanted = (gpu.major_version() * 10) + gpu.minor_version();
+    const auto refusal = [&](const auto&... why) {
+        const std::error_code code{NVRTC_ERROR_INVALID_OPTION, *tool.category};
+        return jit::compile_error{code, concat(tool.doing, " failed"), tool.where,
+                                  "nvrtcCompileProgram",
+                                  concat("NVRTC ", version_text(nvrtc_library.version()), why...)};
+    };
+    const auto next = std::upper_bound(known.begin(), known.end(), wanted);  // the list is in order
+    if (next == known.begin()) {
+        throw refusal(" has no ", gpu.name(), ": its oldest is sm_", known.at(0),
+                      ". Use an older NVRTC");
+    }
+    const int nearest = next[-1];
+    if (nearest == wanted) return gpu;
+    if (gpu.suffix() != '\0') {
+        throw refusal(" does not know ", gpu.name(), ": its nearest is sm_", nearest,
+                      ". Use a newer NVRTC");
+    }
+    return {nearest / 10, nearest % 10};
+}
+
 /// One run of NVRTC.
 template <class = void>
 class nvrtc_program : immovable {
@@ -35,6 +67,7 @@ public:
     [[nodiscard]] static compiled_code compile(const nvrtc_input& input,
                                                const jit::compile_options& how,
                                                const tool_call& tool) {
+        const locale_keeper locale{nvrtc_library.version() < 13000};
         return nvrtc_program{input, tool}.run(input.flags, how);
     }
 

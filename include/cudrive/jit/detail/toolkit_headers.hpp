@@ -10,7 +10,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <source_location>
 #include <stop_token>
@@ -31,7 +33,15 @@ inline std::string size_and_date(const os::file_status& status) {
     return concat(status.size, " ", status.modified.first, ".", status.modified.second);
 }
 
-/// The headers that come with the compiler. They count as unchanging, so a hit reads none of them.
+/// What some of the toolkit's headers lead to.
+struct toolkit_reach {
+    /// The names that they look up on the search path, where a file of the user's could answer.
+    /// One that ends in a slash stands for anything in that folder.
+    std::vector<std::string> names;
+    std::string state;  ///< differs once one of them is changed, added or removed
+};
+
+/// The headers that come with the compiler. A hit reads their sizes and dates, but none of them.
 template <class Deferred = void>
 struct toolkit_headers {
     std::string compiler;  ///< differs for each build of NVRTC, and each place it is installed in
@@ -42,41 +52,58 @@ struct toolkit_headers {
         return std::ranges::any_of(folders, [&](const auto& own) { return id_of(own) == id; });
     }
 
-    /// The names that `roots`, and all that they include, look up on the search path, where a file
-    /// of the user's could answer. One that ends in a slash stands for anything in that folder.
-    /// The list takes reading them all, so it is itself kept in the cache.
-    [[nodiscard]] std::vector<std::string> names_sought_by(const std::vector<std::string>& roots,
-                                                           const std::stop_token& stop,
-                                                           std::source_location where) const {
+    /// Follows `roots` and all that they include. That takes reading them all, so the list of
+    /// names and paths is itself kept in the cache. A list that is out of date leads to the next.
+    [[nodiscard]] toolkit_reach reach_of(const std::vector<std::string>& roots,
+                                         const std::stop_token& stop,
+                                         std::source_location where) const {
         key_builder key;
-        key.add("names sought").add(compiler).add_all(folders).add_all(roots);
-        for (const std::string& root : roots) {
-            if (const auto status = os::status_of(root)) key.add(size_and_date(*status));
+        key.add("headers reached").add(compiler).add_all(folders).add_all(roots);
+        for (;;) {
+            const shared_code list =
+                code_cache<Deferred>::self(where)
+                    .get(key.key(), stop, where, [&] { return follow_all(roots, where); })
+                    .content;
+            key_builder state;
+            bool current = true;
+            for (const auto& [path, then] : list->names) {
+                const std::string now = state_of(os::status_of(path));
+                state.add(path).add(now);
+                current = current && now == then;
+            }
+            if (current) return {lines_of(list->code), state.key()};
+            key.add(state.key());
         }
-        const shared_code list =
-            code_cache<Deferred>::self(where)
-                .get(key.key(), stop, where, [&] { return list_names(roots, where); })
-                .content;
-
-        std::vector<std::string> names;
-        for (std::string_view rest = list->code; !rest.empty();) {
-            names.emplace_back(rest.substr(0, rest.find('\n')));
-            rest.remove_prefix(std::min(names.back().size() + 1, rest.size()));
-        }
-        return names;
     }
 
 private:
-    [[nodiscard]] cache_product list_names(std::vector<std::string> unread,
+    static std::string state_of(const std::optional<os::file_status>& status) {
+        return status && status->kind == os::file_kind::regular ? size_and_date(*status) : "";
+    }
+
+    static std::vector<std::string> lines_of(std::string_view text) {
+        std::vector<std::string> lines;
+        while (!text.empty()) {
+            lines.emplace_back(text.substr(0, text.find('\n')));
+            text.remove_prefix(std::min(lines.back().size() + 1, text.size()));
+        }
+        return lines;
+    }
+
+    [[nodiscard]] cache_product follow_all(const std::vector<std::string>& roots,
                                            std::source_location where) const {
+        std::vector<std::string> unread;
+        std::map<std::string, std::string> states;  // of every path tried, with a file or not
         std::set<std::string> names;
         std::set<os::file_id> seen;
         const auto follow = [&](const std::string& path) {
             const auto status = os::status_of(path);
-            if (!status || status->kind != os::file_kind::regular) return false;
+            if (states.emplace(path, state_of(status)).first->second.empty() || !status)
+                return false;
             if (seen.insert(status->id).second) unread.push_back(path);
             return true;
         };
+        for (const std::string& root : roots) follow(root);
         while (!unread.empty()) {
             const std::string path = std::move(unread.back());
             unread.pop_back();
@@ -98,6 +125,7 @@ private:
         }
         compiled_code list;
         for (const std::string& name : names) list.code.append(name).append("\n");
+        for (const auto& [path, state] : states) list.names.push_back({path, state});
         return {std::make_shared<const compiled_code>(std::move(list))};
     }
 };

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstddef>
 #include <cstdio>
 #include <ctime>
 #include <memory>
@@ -18,9 +19,16 @@
 
 namespace cudrive::inline v2::detail::os {
 
-/// Makes a folder that is the user's alone, if its parent exists and it does not.
-inline void make_private_folder(const std::string& path) noexcept {
-    ::mkdir(path.c_str(), 0700);
+/// Makes a folder that is the user's alone, if its parent exists and it does not. In another
+/// user's folder it makes none: under `sudo`, that would lock the user out of their own `~/.cache`.
+inline void make_private_folder(const std::string& path) {
+    const std::size_t slash = path.rfind('/', path.find_last_not_of('/'));
+    const std::string parent = slash == std::string::npos ? "." : path.substr(0, slash + 1);
+    struct stat found{};
+    if (::stat(parent.c_str(), &found) != 0) return;
+    const bool for_everyone = (found.st_mode & S_ISVTX) != 0;
+    if (found.st_uid == ::geteuid() || found.st_uid == 0 || for_everyone)
+        ::mkdir(path.c_str(), 0700);
 }
 
 /// An open folder that only the user can write to, or the failure to open one, on which every
@@ -30,11 +38,20 @@ public:
     private_folder() = default;
 
     /// Makes it if need be.
-    explicit private_folder(const std::string& path) noexcept : private_folder{AT_FDCWD, path, 0} {}
+    explicit private_folder(const std::string& path) {
+        if (!enter(AT_FDCWD, path, 0)) {
+            make_private_folder(path);
+            enter(AT_FDCWD, path, 0);
+        }
+    }
 
     /// The same, inside another.
-    private_folder(const private_folder& parent, const std::string& name) noexcept
-        : private_folder{parent.number(), name, O_NOFOLLOW} {}
+    private_folder(const private_folder& parent, const std::string& name) noexcept {
+        if (!enter(parent.number(), name, O_NOFOLLOW)) {
+            ::mkdirat(parent.number(), name.c_str(), 0700);
+            enter(parent.number(), name, O_NOFOLLOW);
+        }
+    }
 
     explicit operator bool() const noexcept { return static_cast<bool>(self_); }
 
@@ -79,18 +96,14 @@ public:
     }
 
 private:
-    private_folder(int parent, const std::string& name, int flags) noexcept {
-        flags |= O_RDONLY | O_DIRECTORY;
-        file folder{parent, name, flags, 0};
-        if (!folder) {
-            ::mkdirat(parent, name.c_str(), 0700);
-            folder = file{parent, name, flags, 0};
-        }
+    bool enter(int parent, const std::string& name, int flags) noexcept {
+        file folder{parent, name, flags | O_RDONLY | O_DIRECTORY, 0};
         struct stat found{};
         if (::fstat(folder.native(), &found) == 0 && found.st_uid == ::geteuid() &&
             (found.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
             self_ = std::move(folder);
         }
+        return static_cast<bool>(self_);
     }
 
     [[nodiscard]] int number() const noexcept { return self_.native(); }
