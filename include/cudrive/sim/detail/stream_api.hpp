@@ -25,8 +25,10 @@ inline void create_stream(call& c, CUstream* handle, unsigned flags, int priorit
     const std::shared_ptr<stream> made = c.new_stream(c.current());
     // The driver gets the memory for so many at a time.
     constexpr std::size_t streams_a_batch = 43;
-    if (c.m.streams.objects.size() >= c.m.most_streams && ++c.m.most_streams % streams_a_batch == 0)
-        c.stop_and_wait_for(*made->home);
+    if (c.m.streams.objects.size() >= c.m.most_streams) {
+        ++c.m.most_streams;
+        if (c.m.most_streams % streams_a_batch == 0) c.stop_and_wait_for(*made->home);
+    }
     made->blocking = (flags & unsigned{CU_STREAM_NON_BLOCKING}) == 0;
     made->priority = std::clamp(priority, highest_priority, 0);
     result = c.m.streams.add(made->id, made);
