@@ -176,7 +176,7 @@ private:
         return access::state(inputs_[i]).name_at(i);
     }
 
-    static int version_number(std::string_view text) noexcept {
+    static int version_number(const std::string& text) noexcept {
         int major = 0;
         int minor = 0;
         const char* end = text.data() + text.size();
