@@ -29,9 +29,10 @@ LAYERS: dict[str, list[str]] = {
     "texture": ["memory"],
     "ipc": ["memory"],
     "graph": ["kernel"],
+    "batch": ["graph", "async"],
     "io": ["async", "memory"],
     "notify": ["async", "memory"],
-    "interop": ["graph", "texture", "ipc", "jit", "notify", "io"],
+    "interop": ["batch", "texture", "ipc", "jit", "notify", "io"],
     "sim": ["loader"],
 }
 

@@ -12,6 +12,7 @@
 #include <cudrive/gpu/host_call.hpp>
 #include <cudrive/gpu/partition.hpp>
 #include <cudrive/gpu/stream.hpp>
+#include <cudrive/gpu/with_native.hpp>
 #include <cudrive/kernel/cover.hpp>
 #include <cudrive/kernel/kernel.hpp>
 #include <cudrive/kernel/kernel_argument.hpp>

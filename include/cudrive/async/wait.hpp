@@ -26,9 +26,17 @@
 
 namespace cudrive::inline v2 {
 
-/// A `stream` or an `event`.
+namespace detail {
+
+/// Specialised for each kind of GPU work, with the `awaiter<Result>` that awaits it.
+template <class Work>
+struct awaiter_for : std::false_type {};
+
+}  // namespace detail
+
+/// A `stream`, an `event` or a `queued_batch`.
 template <class T>
-concept gpu_work = std::same_as<T, stream> || std::same_as<T, event>;
+concept gpu_work = detail::awaiter_for<T>::value;
 
 namespace detail {
 
@@ -153,9 +161,20 @@ private:
     stream_clock::point awaited_;
 };
 
+template <>
+struct awaiter_for<stream> : std::true_type {
+    template <class Result>
+    using awaiter = stream_awaiter<Result>;
+};
+
+template <>
+struct awaiter_for<event> : std::true_type {
+    template <class Result>
+    using awaiter = event_awaiter<Result>;
+};
+
 template <gpu_work Target, class Result>
-using gpu_awaiter =
-    std::conditional_t<std::same_as<Target, stream>, stream_awaiter<Result>, event_awaiter<Result>>;
+using gpu_awaiter = typename awaiter_for<Target>::template awaiter<Result>;
 
 }  // namespace detail
 
@@ -170,9 +189,9 @@ inline detail::gpu_awaiter<event, void> operator co_await(detail::with_location<
     return {*awaited.object, {}, awaited.where};
 }
 
-/// Awaits a stream or an event until `until` (a duration or a time) or until `stop`, and gives a
-/// `wait_status`. Ending early leaves the work running, and its buffers safe to drop. Like any
-/// wait, it throws `cancelled` if the task is stopped, unless `stop` is too.
+/// Awaits a stream, an event or a batch until `until` (a duration or a time) or until `stop`, and
+/// gives a `wait_status`. Ending early leaves the work running, and its buffers safe to drop. Like
+/// any wait, it throws `cancelled` if the task is stopped, unless `stop` is too.
 template <gpu_work Target>
 auto wait(const Target& target, deadline until = {}, std::stop_token stop = {},
           std::source_location where = std::source_location::current()) {

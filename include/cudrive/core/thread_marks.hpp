@@ -6,6 +6,7 @@
 
 namespace cudrive::inline v2::detail {
 
+class open_batch;
 class subscriber_frame;
 class task_frame;
 
@@ -16,6 +17,7 @@ struct thread_marks {
     bool abandoning = false;          ///< it is destroying a task that has not succeeded
     const subscriber_frame* subscribers = nullptr;  ///< the innermost
     task_frame* task = nullptr;                     ///< likewise
+    open_batch* batch = nullptr;                    ///< likewise
 };
 
 inline thread_marks& marks() noexcept {

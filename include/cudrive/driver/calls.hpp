@@ -71,6 +71,8 @@
     X(GraphDestroyNode, "") \
     X(GraphExecDestroy, "") \
     X(GraphExecKernelNodeSetParams, "_v2") \
+    X(GraphExecMemcpyNodeSetParams, "") \
+    X(GraphExecMemsetNodeSetParams, "") \
     X(GraphExecUpdate, "_v2") \
     X(GraphGetNodes, "") \
     X(GraphInstantiateWithFlags, "") \

@@ -26,6 +26,7 @@ struct device_state {
     extension_slot releases;
     extension_slot streams;
     extension_slot pools;
+    extension_slot batches;
 };
 
 }  // namespace cudrive::inline v2::detail

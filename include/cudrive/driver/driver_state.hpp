@@ -104,12 +104,16 @@ public:
         // Twice, since what one device releases may own objects of another.
         for (int round = 0; round < 2; ++round) {
             for (const auto& device : all) {
+                device->batches.trim();
                 reporting_errors([&] { device->releases.drain(); });
             }
         }
         status_.cut();
         reported_faults.store(0);
-        for (const auto& device : all) device->releases.retire();
+        for (const auto& device : all) {
+            device->releases.retire();
+            device->batches.retire();
+        }
         for (auto& [key, state] : contexts_) state.retire();
         while (!splits_.empty()) splits_.pop_front();  // the parts of a part go before it
         for (const auto& device : all) {

@@ -16,6 +16,12 @@ public:
     /// Finishes what it has under way, while the driver can still be called.
     virtual void drain(std::source_location /*where*/) {}
 
+    /// Drops what it keeps only for speed.
+    virtual void trim() noexcept {}
+
+    /// Drops what it keeps that refers to `gone`.
+    virtual void forget(const void* /*gone*/) noexcept {}
+
     /// Gives back all that it holds, since a replacement driver is starting afresh.
     virtual void retire() noexcept {}
 };
@@ -33,6 +39,14 @@ public:
 
     void drain(std::source_location where = std::source_location::current()) const {
         if (extension* made = made_.load()) made->drain(where);
+    }
+
+    void trim() const noexcept {
+        if (extension* made = made_.load()) made->trim();
+    }
+
+    void forget(const void* gone) const noexcept {
+        if (extension* made = made_.load()) made->forget(gone);
     }
 
     void retire() const noexcept {

@@ -109,12 +109,15 @@ public:
     }
 
     /// The driver's handle, never null. From now on each operation asks whether other code is
-    /// capturing the stream, which takes some nanoseconds, and the stream is never reused.
+    /// capturing the stream, which takes some nanoseconds, its batches run as plain calls, and it
+    /// is never reused. `with_native` lends the handle for less.
     [[nodiscard]] CUstream native() const noexcept {
         if (!line().handed_out.load()) {
             line().may_be_captured.store(true);
             line().handed_out.store(true);
         }
+        if (line().held.any() && static_cast<detail::resource&>(*owner_).callable())
+            line().held.submit();
         return line().handle();
     }
 
@@ -136,7 +139,8 @@ public:
     /// Its priority, after clamping.
     [[nodiscard]] int priority(std::source_location where = std::source_location::current()) const {
         int value = 0;
-        const detail::stream_operation op{line(), "reading a stream's priority", where};
+        const detail::stream_operation op{line(), "reading a stream's priority", where,
+                                          detail::batch_place::beside};
         op.call(detail::cu::StreamGetPriority, op.stream(), &value);
         return value;
     }

@@ -30,6 +30,7 @@ inline void enqueue_function(stream_operation& op, CUfunction function, const la
     const dims& grid = config.grid;
     const dims& block = config.block;
     const unsigned shared_bytes = checked_shared_bytes(config, op);
+    op.note_unknown_code();
     const auto call = [&](const auto& entry, auto... args) {
         const stream_lock::guard turn = op.admit(weight);
         const CUresult result = try_call(entry, args..., values, nullptr);
@@ -50,7 +51,7 @@ inline void enqueue_function(stream_operation& op, CUfunction function, const la
 
 inline void submit(stream_operation& op, const launch_command& command) {
     const kernel_state& kernel = command.kernel;
-    if (is_empty(command.config.grid)) return;
+    if (is_empty(command.config.grid) || op.try_listing(command)) return;
     // A stream need not be noted, since unloading waits for the kernels that are queued.
     if (op.capturing()) op.take(kernel.used_library(), true);
     // Given the context-free handle, the driver loads the code into the stream's context.
@@ -67,7 +68,7 @@ template <class Signature, class... Args>
 void launch_on(const with_location<stream>& on, const untyped_kernel& function,
                const launch_config& config, Args&&... args) {
     const kernel_state& kernel = *access::state(function);
-    stream_operation op{timeline_of(*on.object), kernel.launching, on.where};
+    stream_operation op{timeline_of(*on.object), kernel.launching, on.where, batch_place::listed};
     submit_launch<Signature>(op, kernel, config, std::forward<Args>(args)...);
 }
 

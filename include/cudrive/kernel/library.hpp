@@ -4,6 +4,7 @@
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/file.hpp>
 #include <cudrive/driver/address.hpp>
+#include <cudrive/driver/driver_state.hpp>
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
 #include <cudrive/gpu/detail/image.hpp>
@@ -48,6 +49,15 @@ struct library_state final : handle_resource<CUlibrary> {
         }
     }
 
+    void dispose() noexcept override {
+        if (context->status().intact()) {
+            for (const auto& each : context->device->owner->devices({})) each->batches.forget(this);
+        }
+        handle_resource::dispose();
+    }
+
+    /// False only if its image shows that it never calls `printf`.
+    bool may_print = true;
     /// It lives here because the driver may assemble PTX again, for another context.
     std::array<char, 4096> assembler_log{};
 };
@@ -166,6 +176,9 @@ private:
                                options.data(), values.data(), 2, nullptr, nullptr, 0));
         state_->own(detail::cu::LibraryUnload);
         state_->held_bytes = code.size();
+        // A fatbin may be compressed.
+        state_->may_print =
+            code.starts_with(detail::fatbin_magic) || code.find("vprintf") != std::string::npos;
 
         // The driver accepts any image at first. Asking for the module brings out its faults.
         CUmodule module = nullptr;

@@ -10,6 +10,7 @@
 #include <cudrive/kernel/kernel_attributes.hpp>
 #include <cudrive/kernel/library.hpp>
 #include <cudrive/lifetime/counted.hpp>
+#include <cudrive/lifetime/held_work.hpp>
 
 #include <cuda.h>
 
@@ -90,6 +91,10 @@ public:
         if (const std::size_t ceiling = here.shared_ceiling(); bytes > ceiling) {
             here.site().refuse(std::errc::value_too_large, "the device can give '", name(),
                                "' at most ", ceiling, " dynamic bytes, not ", bytes);
+        }
+        if (bytes < state_->limits.load().shared_bytes) {
+            detail::submit_own_batches();  // a listed launch may need what it had
+            state_->limits.store({});
         }
         here.set(kernel_attributes::allowed_shared_bytes, bytes);
     }

@@ -22,7 +22,7 @@ class checkpoints {
 public:
     using number = std::uint64_t;
 
-    // Any thread may call the next four.
+    // Any thread may call the next five.
 
     /// The number of one that will follow all the work queued so far. It is never zero. A
     /// checkpoint takes its number before it is placed, so one that races with this is too low.
@@ -32,6 +32,7 @@ public:
         return next;
     }
 
+    [[nodiscard]] number newest() const noexcept { return begun_.load(); }
     [[nodiscard]] bool placed(number which) const noexcept { return placed_.load() >= which; }
     [[nodiscard]] bool reached(number which) const noexcept { return reached_.load() >= which; }
     [[nodiscard]] bool wanted() const noexcept { return !placed(wanted_.load()); }

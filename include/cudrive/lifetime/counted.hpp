@@ -40,6 +40,7 @@ private:
     friend class ref;
     template <class>
     friend class weak_ref;
+    friend class disposal_list;
 
     // Whoever disposes of it sees all that the other owners did, their views included.
     void drop_share() noexcept {
@@ -53,6 +54,21 @@ private:
     }
 
     record* record_ = nullptr;
+};
+
+/// Objects whose `dispose` has been put off. It allocates nothing.
+class disposal_list {
+public:
+    void push(counted& dropped) noexcept {
+        dropped.record_->next = std::exchange(newest_, dropped.record_);
+    }
+
+    void dispose_all() noexcept {
+        while (newest_ != nullptr) std::exchange(newest_, newest_->next)->object->dispose();
+    }
+
+private:
+    record* newest_ = nullptr;
 };
 
 /// Owns a share of a `counted`, or nothing.

@@ -26,7 +26,7 @@ struct alignas(std::max_align_t) record {
     std::atomic<std::uint64_t> state{0};
     counted* object = nullptr;
     void (*give_back)(record&) noexcept = nullptr;  ///< once its object has been destroyed
-    record* next = nullptr;                         ///< while it is idle
+    record* next = nullptr;                         ///< while it is idle, or in a `disposal_list`
     /// Whether its object has had a `weak_ref`. If not, nothing can race with a sole owner.
     std::atomic<bool> viewed{false};
 

@@ -21,9 +21,7 @@ struct lane_key {
 struct recording {
     /// For an event that this thread records on `line` before any other.
     static recording next_on(timeline& line, const call_site& site) {
-        unsigned long long id = line.id;
-        if (line.borrowed) site.call(cu::StreamGetId, line.handle(), &id);
-        return {{id, os::this_thread()}, ++line.context().clock};
+        return {{line.driver_id(site), os::this_thread()}, ++line.context().clock};
     }
 
     lane_key lane{};

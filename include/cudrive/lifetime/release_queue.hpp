@@ -104,6 +104,7 @@ public:
             op.refuse(std::errc::resource_deadlock_would_occur,
                       "it was called by something that is being released");
         }
+        streams_->submit_batches();
         wait_for_all_so_far();
         device_->status->require_intact(op);
         streams_->drain(where);
@@ -112,11 +113,15 @@ public:
 
     /// Has the memory that is ready by now recycled, waiting a moment at most. It never waits for
     /// the GPU.
-    void sweep() { sweep(quick_); }
+    void sweep() {
+        streams_->submit_batches();
+        sweep(quick_);
+    }
 
     /// For when memory is short: the same for the slow releases too, and none is put off.
     void sweep_all() {
         sweep();
+        device_->batches.trim();
         {
             const std::scoped_lock lock{mutex_};
             overdue_before_ = next_ticket_;

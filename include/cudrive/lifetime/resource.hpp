@@ -68,6 +68,9 @@ public:
     /// Whether it is pinned memory of the host's.
     [[nodiscard]] virtual bool is_pinned() const noexcept { return false; }
 
+    /// The device whose pool it is from, if it is such memory.
+    [[nodiscard]] virtual const device_state* pool_device() const noexcept { return nullptr; }
+
     /// Says that work may have used it in a way that no stream was noted for.
     virtual void used_unseen() noexcept {}
 
@@ -122,11 +125,21 @@ protected:
         for (const ref<timeline>& line : uses_.all()) {
             // An operation that found it valid has noted its stream, and holds this until it ends.
             std::unique_lock{line->queueing}.unlock();
+            line->held.submit();
             const std::optional<marker> end = line->mark(site);
             if (end && !line->finished()) end->synchronize(site);
             all = all && end;
         }
         return all;
+    }
+
+    /// If a batch takes it, it is disposed of anew after that has been submitted.
+    [[nodiscard]] bool left_to_batch() noexcept {
+        return !process::self().threads_lost() && uses_.leave_to_batch(*this);
+    }
+
+    void dispose() noexcept override {
+        if (!left_to_batch()) releasable::dispose();
     }
 
     [[nodiscard]] bool waits_for_streams() const noexcept final { return uses_.first() != nullptr; }

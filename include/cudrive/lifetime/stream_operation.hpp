@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cudrive/core/error.hpp>
+#include <cudrive/core/thread_marks.hpp>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/driver/context_state.hpp>
 #include <cudrive/driver/guards.hpp>
 #include <cudrive/lifetime/graph_contents.hpp>
+#include <cudrive/lifetime/held_work.hpp>
 #include <cudrive/lifetime/queue_depth.hpp>
 #include <cudrive/lifetime/resource.hpp>
 #include <cudrive/lifetime/stream_lock.hpp>
@@ -13,6 +15,7 @@
 #include <cuda.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <shared_mutex>
 #include <source_location>
 #include <span>
@@ -22,13 +25,25 @@
 
 namespace cudrive::inline v2::detail {
 
+/// Where an operation goes if a batch is open.
+enum class batch_place : std::uint8_t {
+    after,   ///< the list is submitted first
+    listed,  ///< in the list, unless `try_listing` finds that it cannot
+    beside,  ///< its order with the listed work does not matter
+};
+
 /// One operation on a stream, and the target of the uses that it makes. It makes the context
 /// current only where the driver needs that: for a default stream, and under capture.
 class [[nodiscard]] stream_operation : public call_site {
 public:
-    stream_operation(timeline& target, std::string_view action, std::source_location from)
+    stream_operation(timeline& target, std::string_view action, std::source_location from,
+                     batch_place place = batch_place::after)
         : call_site{action, target.context().ordinal(), from}, line_{&target} {
         context().status().require_callable(*this);
+        if (place != batch_place::beside && (target.held.is_open() || marks().batch != nullptr)) {
+            meet_batch(place);
+            if (listing_ && target.held.any()) return;  // a capture would have submitted that
+        }
         if (is_default_stream(stream())) enter_context();
         if (!target.may_be_captured.load()) return;
         if (target.borrowed) target.may_be_gone.store(false, std::memory_order_relaxed);
@@ -44,6 +59,21 @@ public:
 
     /// Whether what it queues becomes part of a graph, or breaks one.
     [[nodiscard]] bool capturing() const noexcept { return capturing_; }
+
+    /// Gives `command` to this thread's batch. If this is false, the caller gives it to the driver.
+    template <class Command>
+    [[nodiscard]] bool try_listing(const Command& command) {
+        if (!listing_ || capturing_) return false;
+        if (line_->held.add(command, *this)) return true;
+        meet_batch(batch_place::after);
+        return false;
+    }
+
+    /// Says that it queues code of which nothing is known, such as whether it prints.
+    void note_unknown_code() const noexcept {
+        if (open_batch* own = line_->held.callers())
+            own->may_print.store(true, std::memory_order_relaxed);
+    }
 
     /// Goes before a call that takes room in the stream. Keep the result until that has returned.
     [[nodiscard]] stream_lock::guard admit(
@@ -110,6 +140,16 @@ public:
     }
 
 private:
+    [[gnu::noinline]] void meet_batch(batch_place place) {
+        held_work& held = line_->held;
+        const open_batch* own = place == batch_place::listed ? held.callers() : nullptr;
+        listing_ = own != nullptr && held.lent.load() == 0 &&
+                   (own->trusts_handle || !line_->handed_out.load());
+        if (listing_) return;
+        submit_own_batches();
+        held.submit();
+    }
+
     [[gnu::noinline]] void join_capture() {
         capturing_ = true;
         line_->was_captured.store(true, std::memory_order_relaxed);
@@ -161,6 +201,7 @@ private:
 
     timeline* line_;
     bool capturing_ = false;
+    bool listing_ = false;
     context_guard current_;
     std::shared_lock<std::shared_mutex> queueing_;
     graph_contents* contents_ = nullptr;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cudrive/core/thread_marks.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/publish.hpp>
 #include <cudrive/core/scope_guard.hpp>
@@ -8,6 +9,7 @@
 #include <cudrive/driver/extension.hpp>
 #include <cudrive/driver/guards.hpp>
 #include <cudrive/lifetime/counted.hpp>
+#include <cudrive/lifetime/held_work.hpp>
 #include <cudrive/lifetime/marker.hpp>
 #include <cudrive/lifetime/timeline.hpp>
 
@@ -71,6 +73,12 @@ public:
         return false;
     }
 
+    /// Submits what any thread has listed for them, which lets go of what was dropped meanwhile.
+    void submit_batches() {
+        for (open_batch* own = marks().batch; own != nullptr; own = own->outer) own->work->submit();
+        for (const ref<timeline>& each : all()) each->held.submit();
+    }
+
     /// After this, the owners of the borrowed ones may destroy them, whatever wrappers are left.
     void drain(std::source_location where) override {
         const std::scoped_lock lock{mutex_};
@@ -87,6 +95,7 @@ public:
 
     /// Synchronising a context would break a capture on any of its streams, so this refuses.
     void synchronize(context_state& whole, const call_site& site) {
+        submit_batches();
         std::unique_lock lock{mutex_};
         for (const auto& [handle, each] : lines_) {
             timeline& line = *each.line;

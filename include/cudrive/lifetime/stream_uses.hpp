@@ -80,7 +80,18 @@ public:
         for (ref<counted> wrapper = take_borrowed(); wrapper;) wrapper = take_borrowed();
     }
 
-    // The next three are for the last owner, once nobody can add any more.
+    // The next four are for the last owner, once nobody can add any more.
+
+    /// Leaves `dropped`, whose uses these are, to a stream that has listed work, if there is one.
+    [[nodiscard]] bool leave_to_batch(counted& dropped) noexcept {
+        // Once a stream has taken it, another thread may destroy all this.
+        if (first() == nullptr) return false;
+        if (first_.line->held.put_off(dropped)) return true;
+        for (const entry& each : others_) {  // NOLINT(readability-use-anyofallof)
+            if (each.line->held.put_off(dropped)) return true;
+        }
+        return false;
+    }
 
     /// Whether it still keeps its home, and no other stream has used it.
     [[nodiscard]] bool only_at_home() const noexcept {

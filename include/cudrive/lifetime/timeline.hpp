@@ -6,6 +6,7 @@
 #include <cudrive/driver/guards.hpp>
 #include <cudrive/lifetime/checkpoints.hpp>
 #include <cudrive/lifetime/counted.hpp>
+#include <cudrive/lifetime/held_work.hpp>
 #include <cudrive/lifetime/marker.hpp>
 #include <cudrive/lifetime/owed_calls.hpp>
 #include <cudrive/lifetime/queue_depth.hpp>
@@ -35,6 +36,13 @@ public:
           may_be_captured{borrowed},
           settled_{borrowed} {}
 
+    /// The driver's id for it, which no other stream has.
+    [[nodiscard]] unsigned long long driver_id(const call_site& site) const {
+        unsigned long long found = id;
+        if (borrowed) site.call(cu::StreamGetId, handle(), &found);
+        return found;
+    }
+
     // Queueing work.
 
     /// Counts a call that queues work. Keep the result until that call has returned.
@@ -47,6 +55,7 @@ public:
 
     /// Makes its later work wait for `event`, which may have it join that event's capture.
     void wait_for(CUevent event, bool capturing, const call_site& site) {
+        held.submit();
         stream_lock::guard lock;
         if (!capturing) lock = admit(queue_depth::operation);
         if (!lock) lock = std::unique_lock{lock_};
@@ -67,7 +76,11 @@ public:
         update(site);
     }
 
-    // Learning how far it has got. The next six never block.
+    // Learning how far it has got. The next seven never block.
+
+    [[nodiscard]] checkpoints::number newest_checkpoint() const noexcept {
+        return points_.newest();
+    }
 
     [[nodiscard]] checkpoints::number request_checkpoint() noexcept { return points_.request(); }
 
@@ -227,6 +240,7 @@ public:
     std::shared_mutex queueing;
     /// They are made before the next checkpoint that is requested.
     owed_calls owed;
+    held_work held;
 
 private:
     // One thread can keep a stream full for ever, so it does what the others were kept from.

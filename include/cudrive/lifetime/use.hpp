@@ -87,7 +87,7 @@ inline void use_unseen(resource* used, timeline& line, std::source_location wher
     line.context().status().require_intact(site);
     if (used == nullptr) return;
     if (line.per_thread() || !marks().in_driver_callback) {
-        stream_operation op{line, site.doing, where};
+        stream_operation op{line, site.doing, where, batch_place::beside};
         op.take(*used, false);
         if (op.capturing()) return;  // the graph keeps it, for whichever stream launches that
     }

@@ -23,6 +23,7 @@ struct copy_command {
     CUdeviceptr from;
     CUdeviceptr to;
     std::size_t bytes;
+    const resource* read = nullptr;
     const resource* written = nullptr;
     bool both_pinned = false;
 };
@@ -45,7 +46,9 @@ copy_command plan_copy(From& from, To& to, const call_site& site) {
 inline void submit(stream_operation& op, const copy_command& command) {
     if (command.bytes == 0) return;
     refuse_overwriting(command.written, command.to, command.bytes, op);
+    if (op.try_listing(command)) return;
     copy_bytes(op, command.from, command.to, command.bytes, command.both_pinned);
+    if (op.capturing()) op.assign_to_node();
 }
 
 template <class Target, class From, class To>
@@ -53,6 +56,7 @@ auto submit_copy(Target& target, From& from, To& to) {
     copy_command command = plan_copy(from, to, target);
     if (command.bytes == 0) return submit(target, command);
     const std::array held{use(from, target), use(to, target)};
+    command.read = held[0].used;
     command.written = held[1].used;
     command.both_pinned = is_pinned(from, held[0].used) && is_pinned(to, held[1].used);
     return submit(target, command);
@@ -78,7 +82,8 @@ template <gpu_memory From, gpu_memory To>
     requires copyable_to<From, To>
 void copy(const stream& on, From&& from, To&& to,
           std::source_location where = std::source_location::current()) {
-    detail::stream_operation op{detail::timeline_of(on), "copying", where};
+    detail::stream_operation op{detail::timeline_of(on), "copying", where,
+                                detail::batch_place::listed};
     detail::submit_copy(op, from, to);
 }
 

@@ -59,8 +59,13 @@ inline void submit(stream_operation& op, const fill_command& command) {
     const auto& [to, bytes, pattern, written, pinned] = command;
     if (bytes == 0) return;
     refuse_overwriting(written, to, bytes, op);
+    if (op.try_listing(command)) return;
     const std::size_t unit = command.unit();
-    if (command.is_memset()) return set_memory(op, to, bytes, pattern.first(unit));
+    if (command.is_memset()) {
+        set_memory(op, to, bytes, pattern.first(unit));
+        if (op.capturing()) op.assign_to_node();
+        return;
+    }
 
     // No memset is that wide. Write one element, and keep doubling it.
     for (std::size_t at = 0; at < pattern.size(); at += unit) {
@@ -87,7 +92,8 @@ template <gpu_memory Memory>
     requires(!std::is_const_v<detail::element_of<Memory>>)
 void fill(const stream& on, Memory&& memory, const detail::element_of<Memory>& value,
           std::source_location where = std::source_location::current()) {
-    detail::stream_operation op{detail::timeline_of(on), "filling", where};
+    detail::stream_operation op{detail::timeline_of(on), "filling", where,
+                                detail::batch_place::listed};
     detail::submit_fill(op, memory, value);
 }
 

@@ -11,6 +11,7 @@
 #include <cudrive/core/os/process.hpp>
 #include <cudrive/core/process.hpp>
 #include <cudrive/core/thread_marks.hpp>
+#include <cudrive/lifetime/held_work.hpp>
 #include <cudrive/lifetime/watch_list.hpp>
 
 #include <algorithm>
@@ -52,6 +53,7 @@ public:
                 refuse(std::errc::operation_not_permitted, where,
                        "a loop may not run inside a driver callback");
             }
+            submit_own_batches();
             os::thread_id nobody{};
             if (!loop.runner_.compare_exchange_strong(nobody, os::this_thread())) {
                 refuse(std::errc::device_or_resource_busy, where, "the loop is running already");

@@ -4,6 +4,7 @@
 #include <cudrive/core/observer.hpp>
 #include <cudrive/core/process.hpp>
 #include <cudrive/lifetime/handle_resource.hpp>
+#include <cudrive/lifetime/held_work.hpp>
 #include <cudrive/lifetime/recording.hpp>
 #include <cudrive/lifetime/stream_clock.hpp>
 #include <cudrive/lifetime/stream_operation.hpp>
@@ -33,6 +34,7 @@ public:
     }
 
     operation begin(std::string_view doing, std::source_location where) const {
+        submit_own_batches();
         return {*status, site(doing, where), nullptr};
     }
 

@@ -56,6 +56,7 @@ public:
     void launch(stream_operation& op) {
         if (op.line().per_thread()) launched_unseen.store(true);
         if (op.line().borrowed) op.begin_work();
+        op.note_unknown_code();
         if (prepared_for_ != weak_ref{&op.line()}) {
             bool lasting = !op.line().per_thread();
             prepared_for_ = {};

@@ -58,6 +58,7 @@ inline void wait_for_users(const stream& consumer, const stream& home, resource&
     const relaxed_capture relaxed;
     for (const ref<timeline>& line : memory.uses().all()) {
         if (line.get() == &op.line()) continue;
+        line->held.submit();
         const stream_clock::point end = line->now();
         const std::optional<marker> placed = line->mark_beside_capture(op);
         if (!placed)

@@ -10,7 +10,10 @@
 
 #include <cuda.h>
 
+#include <array>
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <source_location>
 #include <string>
 #include <string_view>
@@ -18,6 +21,15 @@
 #include <vector>
 
 namespace cudrive::inline v2::detail {
+
+/// What a batch has learnt of the launches that the driver takes of one kernel.
+struct alignas(8) launch_limits {
+    enum class clusters : std::uint8_t { unknown, absent, present };
+
+    std::uint32_t shared_bytes = 0;
+    std::array<std::uint8_t, 3> compiled_cluster{};  ///< zeros if it has none
+    clusters on_device = clusters::unknown;
+};
 
 /// A kernel that is loaded in one context.
 struct kernel_state final : counted {
@@ -67,7 +79,7 @@ struct kernel_state final : counted {
         }
     }
 
-    [[nodiscard]] resource& used_library() const noexcept { return *access::state(code); }
+    [[nodiscard]] library_state& used_library() const noexcept { return *access::state(code); }
 
     library code;
     context_state* context;
@@ -79,6 +91,7 @@ struct kernel_state final : counted {
     int max_threads = 0;
     bool knows_parameters = false;
     std::vector<kernel_parameter> parameters;
+    mutable std::atomic<launch_limits> limits{launch_limits{}};
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -61,7 +61,8 @@ public:
     allocation(memory_kind kind, timeline& home, std::size_t count, std::size_t element_size,
                std::source_location where, Allocate allocate)
         : bytes_{count * element_size} {
-        stream_operation op{home, allocating[static_cast<std::size_t>(kind)], where};
+        stream_operation op{home, allocating[static_cast<std::size_t>(kind)], where,
+                            batch_place::beside};
         op.refuse_per_thread();
         if (count > max_bytes / element_size) {
             op.refuse(std::errc::value_too_large, "the size of ", count, " elements of ",

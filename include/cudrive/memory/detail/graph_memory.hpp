@@ -98,7 +98,7 @@ private:
     }
 
     void dispose() noexcept override {
-        if (callable()) reporting_errors([this] { add_free_node(); });
+        if (!freed_ && callable()) reporting_errors([this] { add_free_node(); });
         resource::dispose();
     }
 

@@ -90,9 +90,12 @@ public:
         }
     }
 
+    [[nodiscard]] const device_state* pool_device() const noexcept override { return pool_.device; }
+
 private:
     // The usual case takes no event and no wait: memory that only its home has used.
     [[gnu::flatten]] void dispose() noexcept override {
+        if (left_to_batch()) return;
         if (!callable() || pool_.shareable() || !uses().only_at_home()) return dispose_later();
         stream_lock::guard entered = home().enter_at_once();
         if (!entered) return dispose_when_able();
@@ -129,7 +132,9 @@ private:
         dispose_later();
     }
 
-    [[gnu::noinline]] void dispose_later() noexcept { resource::dispose(); }
+    [[gnu::noinline]] void dispose_later() noexcept {
+        releasable::dispose();  // NOLINT(bugprone-parent-virtual-call): its free may be owed by now
+    }
 
     void release() override {
         if (owed_free_ && *owed_free_) std::rethrow_exception(*owed_free_);

@@ -3,6 +3,7 @@
 
 #include <cudrive/core/error.hpp>
 #include <cudrive/sim/detail/address_space.hpp>
+#include <cudrive/sim/detail/batch_kernels.hpp>
 #include <cudrive/sim/detail/call.hpp>
 #include <cudrive/sim/detail/device_api.hpp>
 #include <cudrive/sim/detail/exports.hpp>
@@ -42,6 +43,7 @@ inline void export_libraries(export_table& table) {
         if (!looks_like_code(&out(static_cast<const char*>(code)))) {
             made->problem = CUDA_ERROR_INVALID_IMAGE;
         }
+        add_batch_kernels(c.m, static_cast<const char*>(code));
         for (const auto& [name, body] : c.m.stand_ins) {
             const std::uintptr_t id = made->kernels[name] = c.m.new_id();
             c.m.unloaded_kernels.insert(c.m.kernels.add(id, body));

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <cudrive/async/detail/gpu_wait.hpp>
+#include <cudrive/async/wait.hpp>
+#include <cudrive/async/wait_status.hpp>
+#include <cudrive/batch/detail/completion.hpp>
+#include <cudrive/core/access.hpp>
+#include <cudrive/core/with_location.hpp>
+#include <cudrive/driver/operation.hpp>
+#include <cudrive/lifetime/held_work.hpp>
+
+#include <source_location>
+#include <string_view>
+#include <system_error>
+#include <type_traits>
+#include <utility>
+
+namespace cudrive::inline v2 {
+
+namespace detail {
+
+struct batch_end {
+    /// Throws unless there is work to ask about.
+    [[nodiscard]] call_site begin(std::string_view doing, std::source_location where) const {
+        const call_site site{doing, context->ordinal(), where};
+        context->status().require_callable(site);
+        if (!done) {
+            site.refuse(std::errc::operation_not_supported, "its work was captured into a graph");
+        }
+        submit_own_batches();
+        return site;
+    }
+
+    const context_state* context;
+    completion done;
+};
+
+}  // namespace detail
+
+/// The work of one batch, and what came before it in its stream. It can be awaited any number of
+/// times, copied, or ignored; any thread may use it.
+class queued_batch {
+public:
+    /// Whether the work is done. Throws if the GPU has failed.
+    [[nodiscard]] bool query(std::source_location where = std::source_location::current()) const {
+        const detail::call_site site = state_.begin("querying a batch", where);
+        const detail::relaxed_capture relaxed;
+        detail::event_query asking;
+        const bool done = state_.done.reached(asking, site);
+        if (done) state_.done.end.reached();
+        return done;
+    }
+
+private:
+    friend detail::access;
+
+    queued_batch(const detail::context_state& in, detail::completion done) noexcept
+        : state_{&in, std::move(done)} {}
+
+    detail::batch_end state_;
+};
+
+namespace detail {
+
+template <class Result>
+class [[nodiscard]] batch_awaiter final : public gpu_wait {
+public:
+    batch_awaiter(const queued_batch& target, wait_limits limits,
+                  std::source_location from) noexcept
+        : gpu_wait{std::move(limits), from}, work_{access::state(target)} {}
+
+    ~batch_awaiter() { leave(); }
+
+    Result await_resume() const {
+        const wait_status ending = conclude();
+        if (ending == wait_status::done) work_.done.end.reached();
+        return static_cast<Result>(ending);
+    }
+
+private:
+    static constexpr std::string_view doing = "awaiting a batch";
+
+    void prepare() override {
+        (void)work_.begin(doing, where());
+        status = &work_.context->status();
+    }
+
+    bool poll() override {
+        if (settled() || watched()) return settled();
+        // The work has usually just been queued, so only a wait that could time out asks at once.
+        if (!std::is_void_v<Result> && ask()) return true;
+        watch_at(work_.done.place());
+        return false;
+    }
+
+    bool reached() override {
+        const call_site site{doing, work_.context->ordinal(), where()};
+        status->require_intact(site);
+        return work_.done.reached(query_, site);
+    }
+
+    void resume() noexcept override { run(); }
+
+    batch_end work_;
+    event_query query_;
+};
+
+template <>
+struct awaiter_for<queued_batch> : std::true_type {
+    template <class Result>
+    using awaiter = batch_awaiter<Result>;
+};
+
+}  // namespace detail
+
+/// Awaits a batch's work, and nothing that was queued after it. Throws if the GPU fails, if the
+/// batch was captured, or `cancelled` if the task is stopped.
+inline detail::batch_awaiter<void> operator co_await(detail::with_location<queued_batch> awaited) {
+    return {*awaited.object, {}, awaited.where};
+}
+
+}  // namespace cudrive::inline v2

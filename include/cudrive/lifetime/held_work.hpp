@@ -1,0 +1,149 @@
+/// What the rest of the library knows of batches: that a stream may have work which the driver has
+/// not been given yet.
+#pragma once
+
+#include <cudrive/core/immovable.hpp>
+#include <cudrive/core/os/process.hpp>
+#include <cudrive/core/spin_lock.hpp>
+#include <cudrive/core/thread_marks.hpp>
+#include <cudrive/driver/call_site.hpp>
+#include <cudrive/lifetime/counted.hpp>
+#include <cudrive/lifetime/stream_lock.hpp>
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <utility>
+
+namespace cudrive::inline v2::detail {
+
+struct launch_command;
+struct copy_command;
+struct fill_command;
+class held_work;
+
+/// A batch whose callable is running. Its virtual functions run under the lock of its `work`.
+class open_batch : immovable {
+public:
+    /// Each gives false, and changes nothing, for a command that has to go to the driver.
+    virtual bool add(const launch_command& command, const call_site& site) = 0;
+    virtual bool add(const copy_command& command, const call_site& site) = 0;
+    virtual bool add(const fill_command& command, const call_site& site) = 0;
+
+    /// Gives the driver what has been added, or sets `failure`.
+    virtual void submit() noexcept = 0;
+
+    /// For its own thread, while it holds nothing or has the lock.
+    void rethrow_failure() {
+        if (failure) std::rethrow_exception(std::exchange(failure, nullptr));
+    }
+
+    held_work* work = nullptr;
+    open_batch* outer = nullptr;  ///< on the same thread, for another stream
+    bool trusts_handle = false;
+    std::atomic<bool> may_print{false};
+    std::exception_ptr failure;
+
+protected:
+    ~open_batch() = default;
+};
+
+/// One stream's open batch, if it has one, and what waits for that to be submitted.
+class held_work {
+public:
+    [[nodiscard]] bool is_open() const noexcept { return thread() != os::thread_id{}; }
+
+    /// The batch, if this thread has opened it.
+    [[nodiscard]] open_batch* callers() const noexcept {
+        return is_open() && thread() == os::this_thread() ? batch_ : nullptr;
+    }
+
+    /// Whether there are commands that the driver lacks.
+    [[nodiscard]] bool any() const noexcept { return any_.load(std::memory_order_acquire); }
+
+    /// False if there is a batch already.
+    [[nodiscard]] bool open(open_batch& batch) noexcept {
+        os::thread_id nobody{};
+        if (!thread_.compare_exchange_strong(nobody, os::this_thread())) return false;
+        batch_ = &batch;
+        batch.work = this;
+        batch.outer = std::exchange(marks().batch, &batch);
+        return true;
+    }
+
+    /// Submits the rest, and says whether there was any.
+    bool close() noexcept {
+        const bool submitted = submit();
+        marks().batch = batch_->outer;
+        thread_.store({}, std::memory_order_release);
+        return submitted;
+    }
+
+    /// For the batch's thread.
+    template <class Command>
+    [[nodiscard]] bool add(const Command& command, const call_site& site) {
+        const std::scoped_lock lock{lock_};
+        batch_->rethrow_failure();
+        if (!batch_->add(command, site)) return false;
+        any_.store(true, std::memory_order_release);
+        return true;
+    }
+
+    /// For any thread that may call the driver. It says whether there was anything to submit.
+    bool submit() noexcept { return any() && submit_listed(); }
+
+    /// Takes an object that has lost its last reference, unless nothing is held. It is disposed of
+    /// after the submission, since a listed kernel may reach it through a bare pointer. This never
+    /// waits for a submission, which may be blocked on a full stream.
+    [[nodiscard]] bool put_off(counted& dropped) noexcept {
+        if (!any()) return false;
+        const std::scoped_lock lock{dropped_lock_};
+        if (!any()) return false;
+        dropped_.push(dropped);
+        return true;
+    }
+
+    /// How many calls of `with_native` have the stream's handle.
+    std::atomic<int> lent{0};
+    /// How many lists have been submitted. It needs the lock.
+    std::uint64_t lists = 0;
+
+private:
+    [[nodiscard]] os::thread_id thread() const noexcept {
+        return thread_.load(std::memory_order_relaxed);
+    }
+
+    // The batch stays while `any_` is set, so clearing that is the last use of it.
+    [[gnu::noinline]] bool submit_listed() noexcept {
+        disposal_list due;
+        {
+            const std::scoped_lock lock{lock_};
+            if (!any()) return false;
+            batch_->submit();
+            const std::scoped_lock dropping{dropped_lock_};
+            any_.store(false, std::memory_order_release);
+            due = std::exchange(dropped_, {});
+        }
+        due.dispose_all();
+        return true;
+    }
+
+    std::atomic<os::thread_id> thread_{};
+    std::atomic<bool> any_{false};
+    open_batch* batch_ = nullptr;
+    stream_lock lock_;
+    spin_lock dropped_lock_;
+    disposal_list dropped_;
+};
+
+/// Goes before whatever may make this thread wait for the GPU, since work on any stream may be
+/// waiting for a flag that a listed kernel sets. It throws what the driver has refused.
+inline void submit_own_batches() {
+    for (open_batch* each = marks().batch; each != nullptr; each = each->outer) {
+        each->work->submit();
+        each->rethrow_failure();
+    }
+}
+
+}  // namespace cudrive::inline v2::detail
