@@ -74,6 +74,17 @@ if not meson.is_subproject()
     dlpack_header = 'ATen/dlpack.h'  # PyTorch's copy
   endif
 
+  toolkit = toolkit_include == '' ? '/usr' : fs.parent(toolkit_include)
+  # From CUDA 13, the headers of half-precision numbers need some of CCCL's.
+  cccl_dep = declare_dependency(compile_args: '-isystem' + toolkit / 'include/cccl')
+  cublas_dep = cpp.find_library('cublas', dirs: [toolkit / 'lib64', toolkit / 'lib'],
+                                required: false)
+  if cublas_dep.found() and cpp.has_header('cublas_v2.h', dependencies: [cuda_headers, cccl_dep])
+    cublas_dep = declare_dependency(dependencies: [cccl_dep, cublas_dep])
+  else
+    cublas_dep = dependency('', required: false)
+  endif
+
   # The tests run the examples.
   if get_option('examples').allowed() or get_option('tests').allowed()
     subdir('examples')

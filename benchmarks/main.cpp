@@ -27,6 +27,11 @@ constexpr auto entries = std::to_array<entry>({
     {"round_trip", bench::round_trip},
     {"graph_replay", bench::graph_replay},
     {"graph_update", bench::graph_update},
+    {"batch_requests", bench::batch_requests},
+    {"batch_steps", bench::batch_steps},
+#ifdef BENCH_HAS_CUBLAS
+    {"batch_with_cublas", bench::batch_with_cublas},
+#endif
     {"short_steps", bench::short_steps},
     {"wait_20ms", bench::wait_20ms},
     {"wait_1s", bench::wait_1s},

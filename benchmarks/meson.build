@@ -30,6 +30,8 @@ dropin_calls = shared_library('dropin_calls', 'dropin.cpp', dependencies: cudriv
 
 executable(
   'cudrive_bench',
+  'batch_rig.cpp',
+  'batches.cpp',
   'buffers.cpp',
   'callbacks.cpp',
   'calls.cpp',
@@ -47,7 +49,8 @@ executable(
   'round_trip.cpp',
   'strangers.cpp',
   'transfers.cpp',
-  dependencies: [cudrive_dep, benchmark_dep],
+  dependencies: [cudrive_dep, benchmark_dep, cublas_dep],
+  cpp_args: cublas_dep.found() ? ['-DBENCH_HAS_CUBLAS'] : [],
   link_with: dropin_calls,
   link_args: driver_link_args + ['-lcuda'],
   override_options: ['optimization=2'],

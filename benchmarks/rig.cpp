@@ -27,6 +27,26 @@ extern "C" __global__ void dawdle(unsigned long long nanoseconds) {
     while (now() - start < nanoseconds) {}
 }
 
+extern "C" __global__ void stage(int* to, const int* from, int amount,
+                                 unsigned long long nanoseconds) {
+    const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+    to[i] = from[i] + amount;
+    if (nanoseconds == 0 || i != 0) return;
+    const unsigned long long start = now();
+    while (now() - start < nanoseconds) {}
+}
+
+extern "C" __global__ void twin_stage(int* to, const int* from, int amount, unsigned long long) {
+    const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+    to[i] = from[i] + amount;
+}
+
+extern "C" __global__ void set_word(volatile unsigned* word, unsigned* counter) {
+    const unsigned count = ++*counter;
+    __threadfence_system();
+    *word = count;
+}
+
 extern "C" __global__ void gate(const volatile unsigned* open, unsigned long long limit) {
     const unsigned long long start = now();
     while (*open == 0 && now() - start < limit) {}

@@ -1,11 +1,12 @@
-// Awaits a cuBLAS matrix product. Any library that takes a stream can be awaited in this way.
-#include <cudrive/async.hpp>
-#include <cudrive/gpu.hpp>
+// A cuBLAS matrix product in the middle of a batch. Any library that takes a stream works this way.
+#include <cudrive/batch.hpp>
 
 #include <cublas_v2.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdio>
+#include <functional>
 #include <memory>
 #include <stdexcept>
 
@@ -13,39 +14,46 @@ namespace {
 
 constexpr int side = 256;
 constexpr std::size_t elements = std::size_t{side} * side;
+constexpr int rounds = 4;
 
 void check(cublasStatus_t status) {
     if (status != CUBLAS_STATUS_SUCCESS) throw std::runtime_error{cublasGetStatusString(status)};
 }
 
-/// Multiplies a matrix by one of ones, and counts the right elements.
-cudrive::task<std::size_t> multiply(cudrive::stream stream, cublasHandle_t blas) {
+/// c = a b, on whichever stream the handle has.
+void multiply(cublasHandle_t blas, const float* a, const float* b, float* c) {
+    const float one = 1;
+    const float zero = 0;
+    check(cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, side, side, side, &one, a, side, b, side,
+                      &zero, c, side));
+}
+
+/// Has `product` multiply constant matrices, between a batch's other calls, and prints the outcome.
+bool run(const char* name, const cudrive::stream& stream, cudrive::batch_options options,
+         const std::function<void(const float*, const float*, float*)>& product) {
+    const cudrive::batch_cache cache = cudrive::batch_cache::of(stream.device());
+    const std::size_t replayed = cache.stats().replayed;
     cudrive::pinned_buffer<float> host{stream, elements};
-    cudrive::device_buffer<float> a{stream, elements};
-    cudrive::device_buffer<float> b{stream, elements};
-    cudrive::device_buffer<float> product{stream, elements};
-
-    // cuBLAS stores by columns, so each element of `a` is the number of its row.
-    for (std::size_t i = 0; i < elements; ++i) host[i] = static_cast<float>(i % side);
-    cudrive::copy(stream, host, a);
-    cudrive::fill(stream, b, 1.0F);
-    {
-        // cuBLAS works on the current device. A scope must end before the task is suspended.
-        const cudrive::context_scope current{stream.context()};
-        const float one = 1;
-        const float zero = 0;
-        check(cublasSetStream(blas, stream.native()));
-        check(cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, side, side, side, &one, a.data(), side,
-                          b.data(), side, &zero, product.data(), side));
+    int correct = 0;
+    for (int round = 1; round <= rounds; ++round) {
+        const auto value = static_cast<float>(round);
+        std::ranges::fill(host, value);
+        const auto calls = [&] {
+            cudrive::device_buffer<float> a{stream, elements};
+            cudrive::device_buffer<float> b{stream, elements};
+            cudrive::device_buffer<float> c{stream, elements};
+            cudrive::copy(stream, host, a);
+            cudrive::fill(stream, b, 2.0F);
+            product(a.data(), b.data(), c.data());
+            cudrive::copy(stream, c, host);
+        };
+        cudrive::sync_wait(cudrive::batch(stream, calls, options));
+        correct +=
+            std::ranges::all_of(host, [&](float each) { return each == 2 * value * side; }) ? 1 : 0;
     }
-    cudrive::copy(stream, product, host);
-    co_await stream;
-
-    std::size_t correct = 0;
-    for (std::size_t i = 0; i < elements; ++i) {
-        if (host[i] == static_cast<float>(i % side * side)) ++correct;
-    }
-    co_return correct;
+    std::printf("%s: %d of %d correct, %s\n", name, correct, rounds,
+                cache.stats().replayed > replayed ? "replayed" : "direct");
+    return correct == rounds;
 }
 
 }  // namespace
@@ -53,14 +61,31 @@ cudrive::task<std::size_t> multiply(cudrive::stream stream, cublasHandle_t blas)
 int main() try {
     const cudrive::device gpu{0};
     const cudrive::stream stream{gpu};
-    const cudrive::context_scope current{gpu};  // for making and destroying the handle
+    cudrive::batch_cache::of(gpu).prepare();
+    const cudrive::context_scope current{gpu};  // cuBLAS works on the current device
     cublasHandle_t blas = nullptr;
     check(cublasCreate(&blas));
     const std::unique_ptr<cublasContext, decltype(&cublasDestroy)> owner{blas, cublasDestroy};
 
-    const std::size_t correct = cudrive::sync_wait(multiply(stream, blas));
-    std::printf("%zu of %zu elements correct\n", correct, elements);
-    return correct == elements ? 0 : 1;
+    // The usual way: cuBLAS has the stream only while it is lent.
+    bool right = run("lent", stream, {}, [&](const float* a, const float* b, float* c) {
+        cudrive::with_native(stream, [&](CUstream handle) {
+            check(cublasSetStream(blas, handle));
+            multiply(blas, a, b, c);
+        });
+    });
+
+    // Once it has the stream for good it may queue work at any time, so batches run directly,
+    check(cublasSetStream(blas, stream.native()));
+    right &= run("given", stream, {},
+                 [&](const float* a, const float* b, float* c) { multiply(blas, a, b, c); });
+
+    // unless the program vouches that every such call is inside `with_native`.
+    right &= run(
+        "trusted", stream, {.trust_handle = true}, [&](const float* a, const float* b, float* c) {
+            cudrive::with_native(stream, [&](CUstream /*handle*/) { multiply(blas, a, b, c); });
+        });
+    return right ? 0 : 1;
 } catch (const std::exception& failure) {
     std::fprintf(stderr, "%s\n", failure.what());
     return 1;

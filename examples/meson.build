@@ -9,7 +9,8 @@ simulator_dep = declare_dependency(
 example_names = ['cudrive_info', 'entropy', 'memory_pressure', 'notifications', 'raw', 'saxpy',
                  'waits']
 if unsanitized
-  example_names += ['graph_replay', 'growing_buffer', 'tensor_map'] + (windows ? [] : ['ipc'])
+  example_names += ['graph_replay', 'growing_buffer', 'serving', 'tensor_map']
+  example_names += windows ? [] : ['ipc']
 endif
 
 examples = {}
@@ -22,15 +23,9 @@ if asio_dep.found()
 endif
 
 if unsanitized
-  toolkit = toolkit_include == '' ? '/usr' : fs.parent(toolkit_include)
-  # From CUDA 13, the headers of half-precision numbers need some of CCCL's.
-  cccl_dep = declare_dependency(compile_args: '-isystem' + toolkit / 'include/cccl')
-
-  cublas_dep = cpp.find_library('cublas', dirs: [toolkit / 'lib64', toolkit / 'lib'],
-                                required: false)
-  if cublas_dep.found() and cpp.has_header('cublas_v2.h', dependencies: [cuda_headers, cccl_dep])
+  if cublas_dep.found()
     examples += {'cublas': executable('cublas', 'cublas.cpp',
-                                      dependencies: [cudrive_dep, cccl_dep, cublas_dep])}
+                                      dependencies: [cudrive_dep, cublas_dep])}
   endif
 
   # NVIDIA's wheel has no unversioned library, which is all that find_library looks for.

@@ -13,8 +13,8 @@ test_depends = []   # what that suite runs or loads
 test_env = {}       # how it finds those
 
 foreach folder : ['support', 'loader', 'api', 'callback', 'lifetime', 'gpu', 'memory', 'kernel',
-                  'async', 'jit', 'graph', 'texture', 'ipc', 'notify', 'io', 'interop', 'sim',
-                  'programs', 'survival']
+                  'async', 'jit', 'graph', 'batch', 'texture', 'ipc', 'notify', 'io', 'interop',
+                  'sim', 'programs', 'survival']
   subdir(folder)
 endforeach
 if windows

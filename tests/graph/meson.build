@@ -4,4 +4,5 @@ test_sources += files(
   'conditional_test.cpp',
   'faults_test.cpp',
   'keeping_test.cpp',
+  'repoint_test.cpp',
 )

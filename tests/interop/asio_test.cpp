@@ -1,4 +1,5 @@
 #include <cudrive/async.hpp>
+#include <cudrive/batch.hpp>
 #include <cudrive/gpu.hpp>
 #include <cudrive/interop/asio.hpp>
 
@@ -346,6 +347,17 @@ DRIVER_TEST("asio: waiting for a capturing stream fails and leaves the capture v
     const std::error_code code = s.finish().at(0);
     CHECK(code == std::errc::operation_not_supported);
     CHECK(capture.end() == 1);
+}
+
+DRIVER_TEST("asio: a batch is awaited without the work that follows it") {
+    setup s;
+    for (int round = 0; round < 3; ++round) {
+        const cudrive::queued_batch queued =
+            cudrive::batch(s.stream, [&] { cudrive::launch(s.stream, s.kernels.nothing, {}); });
+        const test::gate later{s.stream, s.kernels};
+        async_wait(queued, s.record());
+        CHECK(s.finish() == std::vector{success});
+    }
 }
 
 }  // namespace asio_test

@@ -54,9 +54,12 @@ GPU_TEST("nvcc: Thrust and CUB work on a device buffer") {
     run_nvcc_case("Thrust and CUB");
 }
 
-GPU_TEST("examples: cublas awaits the right product") {
+GPU_TEST("examples: cublas keeps its place in a batch, however it got the stream") {
     if (!test::built("EXAMPLE_CUBLAS", "cuBLAS")) return;
-    CHECK(mentions(output_of({setting("EXAMPLE_CUBLAS")}), "65536 of 65536 elements correct"));
+    CHECK(output_of({setting("EXAMPLE_CUBLAS")}) ==
+          "lent: 4 of 4 correct, replayed\n"
+          "given: 4 of 4 correct, direct\n"
+          "trusted: 4 of 4 correct, replayed\n");
 }
 
 GPU_TEST("examples: nccl awaits an all-reduce, with a rank for each GPU") {

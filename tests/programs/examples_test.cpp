@@ -38,6 +38,16 @@ GPU_TEST("examples: growing_buffer counts right, and never moves") {
           "4000002 counts, correct, never moved\n");
 }
 
+DRIVER_TEST("examples: serving streams the right tokens both ways, and replays its steps") {
+    if (!test::built("EXAMPLE_SERVING")) return;
+    const std::string output = output_of(test::example("EXAMPLE_SERVING"));
+    const std::string counts = test::simulated() ? "87 completed, 9 cancelled, 4 timed out" : "";
+    CHECK(mentions(output, "plain calls: " + counts));
+    CHECK(mentions(output, "batch:       " + counts));
+    CHECK(mentions(output, "1 ran directly, 1 built a graph"));
+    CHECK((output.find("tokens a second") == std::string::npos) == test::simulated());
+}
+
 DRIVER_TEST("examples: waits times out, stops and finishes") {
     CHECK(output_of(test::example("EXAMPLE_WAITS")) == "timed out, stopped, done\n");
 }

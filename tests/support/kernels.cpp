@@ -72,17 +72,16 @@ kernels::kernels(const cudrive::context& home) : code{load(home)} {}
 
 gate::gate(const cudrive::stream& held, const kernels& loaded) {
     if (simulated()) {
-        const cudrive::context_scope current{held.context()};
-        open_ = [hold = std::make_shared<cudrive::sim::hold>(sim().hold(held.native()))] {
-            hold->release();
-        };
+        const auto hold = std::make_shared<cudrive::sim::hold>(
+            cudrive::with_native(held, [](CUstream handle) { return sim().hold(handle); }));
+        open_ = [hold] { hold->release(); };
         return;
     }
     // On a stream of its own, since a buffer refuses the per-thread one.
     auto flag =
         std::make_shared<cudrive::pinned_buffer<unsigned>>(cudrive::stream{held.context()}, 1);
     (*flag)[0] = 0;
-    if (held.native() != CU_STREAM_PER_THREAD) flag->used_on(held);
+    if (!cudrive::detail::timeline_of(held).per_thread()) flag->used_on(held);
     cudrive::launch(held, cudrive::kernel<void(unsigned*)>{loaded.code, "hold"}, {}, flag->span());
     open_ = [flag] { std::atomic_ref{(*flag)[0]}.store(1); };
 }

@@ -1,3 +1,4 @@
+#include <cudrive/batch.hpp>
 #include <cudrive/cudrive.hpp>
 #include <cudrive/graph.hpp>
 #include <cudrive/io.hpp>
@@ -156,6 +157,21 @@ bool graphs(const rig& r) {
     return test::contents(r.stream, values)[3] == 112 && *calls == 4;
 }
 
+bool batches(const rig& r) {
+    pinned_buffer<int> host{r.stream, 4};
+    host[3] = 0;
+    for (const int amount : {1, 10, 100}) {
+        const queued_batch queued = batch(r.stream, [&] {
+            device_buffer<int> scratch{r.stream, 4};
+            fill(r.stream, scratch, amount);
+            launch(r.stream, r.run.add, {.block = 4}, scratch, scratch, 1, 4U);
+            copy(r.stream, scratch, host);
+        });
+        if (amount == 100) sync_wait(queued);
+    }
+    return host[3] == 101;
+}
+
 bool files(const rig& r) {
     static const test::scratch_folder folder;
     static std::atomic<int> threads{0};
@@ -235,6 +251,7 @@ constexpr auto all = std::to_array<test::workflow>({
     {"a shared buffer", shared_buffer},
     {"textures", textures},
     {"graphs", graphs},
+    {"batches", batches},
     {"files", files},
     {"callbacks", callbacks},
     {"waits", waits},

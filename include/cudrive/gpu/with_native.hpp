@@ -21,7 +21,7 @@ decltype(auto) with_native(const stream& on, Function&& function,
     detail::timeline& line = detail::timeline_of(on);
     detail::stream_operation op{line, "lending a stream's handle", where};
     op.enter_context();
-    op.note_unknown_code();
+    op.note_printing();
     line.may_be_captured.store(true);
     ++line.held.lent;
     const detail::scope_exit take_back{[&] { --line.held.lent; }};

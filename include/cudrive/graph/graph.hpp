@@ -8,6 +8,7 @@
 #include <cudrive/graph/condition.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
 #include <cudrive/graph/detail/node_builder.hpp>
+#include <cudrive/graph/detail/node_lists.hpp>
 #include <cudrive/graph/kernel_node.hpp>
 #include <cudrive/graph/node.hpp>
 #include <cudrive/kernel/detail/launch_arguments.hpp>
@@ -214,17 +215,14 @@ public:
         op.call(detail::cu::GraphAddDependencies, state_.handle, &earlier, &later, 1);
     }
 
-    /// Its nodes, without those inside child and conditional nodes.
+    /// Its nodes, without those inside child and conditional nodes. Each comes after all that it
+    /// follows, so the capture of one stream is in the order of its calls.
     [[nodiscard]] std::vector<graph_node> nodes(
         std::source_location where = std::source_location::current()) const {
         const detail::graph_operation op{state_, "listing nodes", where};
-        std::size_t count = 0;
-        op.call(detail::cu::GraphGetNodes, state_.handle, nullptr, &count);
-        std::vector<CUgraphNode> handles(count);
-        if (count > 0) op.call(detail::cu::GraphGetNodes, state_.handle, handles.data(), &count);
-
+        const std::vector<CUgraphNode> handles = detail::list_nodes(state_.handle, op);
         std::vector<graph_node> all;
-        all.reserve(count);
+        all.reserve(handles.size());
         for (CUgraphNode each : handles) all.push_back(node(each));
         return all;
     }
@@ -232,25 +230,11 @@ public:
     /// The edges between those nodes.
     [[nodiscard]] std::vector<graph_edge> edges(
         std::source_location where = std::source_location::current()) const {
-        namespace cu = detail::cu;
         const detail::graph_operation op{state_, "listing edges", where};
-        std::size_t count = 0;
-        const auto list = [&](CUgraphNode* from, CUgraphNode* to, cu::edge_data* data) {
-            // The older form refuses a graph whose edges carry data, as overlapping kernels' do.
-            if (cu::GraphGetEdgesWithData.available()) {
-                op.call(cu::GraphGetEdgesWithData, state_.handle, from, to, data, &count);
-            } else {
-                op.call(cu::GraphGetEdges, state_.handle, from, to, &count);
-            }
-        };
-        list(nullptr, nullptr, nullptr);
-        std::vector<CUgraphNode> from(count);
-        std::vector<CUgraphNode> to(count);
-        if (count > 0) list(from.data(), to.data(), std::vector<cu::edge_data>(count).data());
-
+        const auto [from, to] = detail::list_edges(state_.handle, op);
         std::vector<graph_edge> all;
-        all.reserve(count);
-        for (std::size_t i = 0; i < count; ++i) all.push_back({node(from[i]), node(to[i])});
+        all.reserve(from.size());
+        for (std::size_t i = 0; i < from.size(); ++i) all.push_back({node(from[i]), node(to[i])});
         return all;
     }
 

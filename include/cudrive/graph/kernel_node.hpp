@@ -15,6 +15,7 @@
 #include <cuda.h>
 
 #include <source_location>
+#include <string>
 #include <system_error>
 
 namespace cudrive::inline v2 {
@@ -50,6 +51,35 @@ inline CUDA_KERNEL_NODE_PARAMS_v2 kernel_params(const context_state& in,
 
 }  // namespace detail
 
+/// Whether `node` is a kernel node, and its graph has it run `function`.
+[[nodiscard]] inline bool runs_kernel(
+    const graph_node& node, const untyped_kernel& function,
+    std::source_location where = std::source_location::current()) {
+    if (node.kind(where) != node_kind::kernel) return false;
+    const detail::graph_operation op{detail::ref_of(node).in, "inspecting a node", where};
+    const CUDA_KERNEL_NODE_PARAMS_v2 actual = detail::kernel_params_of(node, op);
+    CUfunction loaded = nullptr;
+    op.call(detail::cu::KernelGetFunction, &loaded, function.native());
+    return actual.func == loaded || actual.kern == function.native();
+}
+
+/// The same for a typed kernel.
+template <class Signature>
+[[nodiscard]] bool runs_kernel(const graph_node& node, const kernel<Signature>& function,
+                               std::source_location where = std::source_location::current()) {
+    return runs_kernel(node, function.untyped(), where);
+}
+
+/// The name in the compiled code of the kernel that `node` runs, whoever launched that. Throws for
+/// another kind of node. Needs a driver for CUDA 12.3.
+[[nodiscard]] inline std::string kernel_name(
+    const graph_node& node, std::source_location where = std::source_location::current()) {
+    const detail::graph_operation op{detail::ref_of(node).in, "reading a node's kernel", where};
+    const char* name = nullptr;
+    op.call(detail::cu::FuncGetName, &name, detail::kernel_params_of(node, op).func);
+    return name;
+}
+
 /// A node that runs an `untyped_kernel`.
 class untyped_kernel_node : public graph_node {
 public:
@@ -58,13 +88,9 @@ public:
                         std::source_location where = std::source_location::current())
         : graph_node{node}, kernel_{function} {
         const detail::graph_operation op{detail::ref_of(node).in, "naming a node's kernel", where};
-        const detail::kernel_state& wanted = *detail::access::state(function);
-        const CUDA_KERNEL_NODE_PARAMS_v2 actual = detail::kernel_params_of(node, op);
-        CUfunction loaded = nullptr;
-        op.call(detail::cu::KernelGetFunction, &loaded, wanted.handle);
-        if (actual.func != loaded && actual.kern != wanted.handle) {
-            op.refuse(std::errc::invalid_argument, "it does not run '", wanted.name, "'");
-        }
+        (void)detail::kernel_params_of(node, op);  // it throws for another kind of node
+        if (!runs_kernel(node, function, where))
+            op.refuse(std::errc::invalid_argument, "it does not run '", function.name(), "'");
     }
 
     /// The kernel that it runs.

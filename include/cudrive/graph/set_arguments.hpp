@@ -1,4 +1,4 @@
-/// Changes to one kernel node of an executable graph, for its later launches.
+/// Changes to one node of an executable graph, for its later launches.
 #pragma once
 
 #include <cudrive/core/access.hpp>
@@ -7,31 +7,54 @@
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/graph/detail/executable_state.hpp>
 #include <cudrive/graph/detail/graph_state.hpp>
+#include <cudrive/graph/detail/node_builder.hpp>
 #include <cudrive/graph/executable_graph.hpp>
 #include <cudrive/graph/kernel_node.hpp>
 #include <cudrive/graph/node.hpp>
 #include <cudrive/kernel/detail/launch_arguments.hpp>
 #include <cudrive/kernel/detail/launch_failure.hpp>
 #include <cudrive/kernel/launch_config.hpp>
+#include <cudrive/memory/copy.hpp>
+#include <cudrive/memory/fill.hpp>
+#include <cudrive/memory/memory_concepts.hpp>
 
 #include <cuda.h>
 
 #include <concepts>
+#include <cstddef>
 #include <optional>
 #include <source_location>
+#include <string_view>
 #include <system_error>
+#include <type_traits>
 #include <utility>
 
 namespace cudrive::inline v2 {
 
 namespace detail {
 
-/// The target of a launch that replaces a node's.
+/// The target of a command that replaces a node's.
 struct node_change : graph_operation {
-    node_change(const with_location<executable_graph>& of, const graph_node& changed)
-        : graph_operation{*of.state()->context, "changing a kernel node", of.where},
+    node_change(const with_location<executable_graph>& of, const graph_node& changed,
+                std::string_view action = "changing a kernel node")
+        : graph_operation{*of.state()->context, action, of.where},
           in{*of.state()},
           node{in.handle_of(changed, *this)} {}
+
+    /// For a copy or a fill.
+    template <class Params>
+    void repoint(
+        const api::entry_point<CUresult(CUgraphExec, CUgraphNode, const Params*, CUcontext)>& set,
+        const Params& params, std::size_t bytes) {
+        if (bytes == 0) {
+            refuse(std::errc::invalid_argument, "a node cannot write nothing: disable it");
+        }
+        in.change(node, std::nullopt, *this, [&] {
+            const CUresult result = try_call(set, in.handle, node, &params, in.context->handle());
+            if (result == CUDA_SUCCESS) return;
+            fail(set, result, " (it must be such a node, and its memory of the kinds that it had)");
+        });
+    }
 
     executable_state& in;
     CUgraphNode node;
@@ -46,6 +69,14 @@ inline void submit(node_change& op, const launch_command& command) {
         if (result == CUDA_SUCCESS) return;
         fail_launch(cu::GraphExecKernelNodeSetParams, result, command.kernel, command.config, op);
     });
+}
+
+inline void submit(node_change& op, const copy_command& command) {
+    op.repoint(cu::GraphExecMemcpyNodeSetParams, node_params(command), command.bytes);
+}
+
+inline void submit(node_change& op, const fill_command& command) {
+    op.repoint(cu::GraphExecMemsetNodeSetParams, node_params(command, op), command.bytes);
 }
 
 inline launch_config shape_of(const executable_state& in, const graph_node& node,
@@ -89,6 +120,26 @@ template <std::derived_from<untyped_kernel_node> Node, class... Args>
 void set_arguments(detail::with_location<executable_graph> in, const Node& node, Args&&... args) {
     set_launch(in, node, detail::shape_of(*in.state(), node, in.where),
                std::forward<Args>(args)...);
+}
+
+/// Has a copy node copy between other memory, of any size but zero. Each side must stay the kind of
+/// memory that it was, on the same device.
+template <gpu_memory From, gpu_memory To>
+    requires copyable_to<From, To>
+void set_copy(detail::with_location<executable_graph> in, const graph_node& node, From&& from,
+              To&& to) {
+    detail::node_change op{in, node, "changing a copy node"};
+    detail::submit_copy(op, from, to);
+}
+
+/// Has a fill node write another value, or other memory of the same kind, as `add_fill` takes them.
+/// The driver may refuse a size that is much larger.
+template <gpu_memory Memory>
+    requires(!std::is_const_v<detail::element_of<Memory>>)
+void set_fill(detail::with_location<executable_graph> in, const graph_node& node, Memory&& memory,
+              const detail::element_of<Memory>& value) {
+    detail::node_change op{in, node, "changing a fill node"};
+    detail::submit_fill(op, memory, value);
 }
 
 }  // namespace cudrive::inline v2

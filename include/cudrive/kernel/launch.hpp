@@ -30,7 +30,6 @@ inline void enqueue_function(stream_operation& op, CUfunction function, const la
     const dims& grid = config.grid;
     const dims& block = config.block;
     const unsigned shared_bytes = checked_shared_bytes(config, op);
-    op.note_unknown_code();
     const auto call = [&](const auto& entry, auto... args) {
         const stream_lock::guard turn = op.admit(weight);
         const CUresult result = try_call(entry, args..., values, nullptr);
@@ -51,7 +50,9 @@ inline void enqueue_function(stream_operation& op, CUfunction function, const la
 
 inline void submit(stream_operation& op, const launch_command& command) {
     const kernel_state& kernel = command.kernel;
-    if (is_empty(command.config.grid) || op.try_listing(command)) return;
+    if (is_empty(command.config.grid)) return;
+    if (kernel.used_library().may_print) op.note_printing();
+    if (op.try_listing(command)) return;
     // A stream need not be noted, since unloading waits for the kernels that are queued.
     if (op.capturing()) op.take(kernel.used_library(), true);
     // Given the context-free handle, the driver loads the code into the stream's context.

@@ -83,10 +83,13 @@ public:
     /// For the batch's thread.
     template <class Command>
     [[nodiscard]] bool add(const Command& command, const call_site& site) {
-        const std::scoped_lock lock{lock_};
+        std::unique_lock lock{lock_};
         batch_->rethrow_failure();
         if (!batch_->add(command, site)) return false;
         any_.store(true, std::memory_order_release);
+        const bool full = ++listed_ == most_listed;
+        lock.unlock();
+        if (full) submit();
         return true;
     }
 
@@ -110,6 +113,9 @@ public:
     std::uint64_t lists = 0;
 
 private:
+    /// A longer batch goes in parts, so that the GPU starts early and no graph is huge.
+    static constexpr int most_listed = 1024;
+
     [[nodiscard]] os::thread_id thread() const noexcept {
         return thread_.load(std::memory_order_relaxed);
     }
@@ -121,6 +127,7 @@ private:
             const std::scoped_lock lock{lock_};
             if (!any()) return false;
             batch_->submit();
+            listed_ = 0;
             const std::scoped_lock dropping{dropped_lock_};
             any_.store(false, std::memory_order_release);
             due = std::exchange(dropped_, {});
@@ -133,6 +140,7 @@ private:
     std::atomic<bool> any_{false};
     open_batch* batch_ = nullptr;
     stream_lock lock_;
+    int listed_ = 0;
     spin_lock dropped_lock_;
     disposal_list dropped_;
 };

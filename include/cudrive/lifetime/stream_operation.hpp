@@ -69,8 +69,8 @@ public:
         return false;
     }
 
-    /// Says that it queues code of which nothing is known, such as whether it prints.
-    void note_unknown_code() const noexcept {
+    /// Says that it queues code which may call `printf`, for all that is known.
+    void note_printing() const noexcept {
         if (open_batch* own = line_->held.callers())
             own->may_print.store(true, std::memory_order_relaxed);
     }

@@ -91,12 +91,10 @@ private:
     // Without its parameters, a kernel's arguments cannot be copied.
     bool add(const launch_command& command, const call_site& site) override {
         const kernel_state& kernel = command.kernel;
-        if (list().full() || !kernel.knows_parameters ||
-            kernel.context->root() != line_->context().root() ||
+        if (!kernel.knows_parameters || kernel.context->root() != line_->context().root() ||
             !is_good_launch(kernel, command.config, site)) {
             return false;
         }
-        if (kernel.used_library().may_print) may_print.store(true, std::memory_order_relaxed);
         list().add(command, site);
         return listed_any_ = true;
     }
@@ -122,8 +120,7 @@ private:
     // Only this device's pools and our pinned memory are sure to be open to a kernel.
     bool kernel_can_write(const resource* from, const resource* to, CUdeviceptr addresses,
                           std::size_t bytes) noexcept {
-        if (own_ == nullptr || !own_->copy.knows_parameters || list().full() || from == nullptr ||
-            to == nullptr) {
+        if (own_ == nullptr || !own_->copy.knows_parameters || from == nullptr || to == nullptr) {
             return false;
         }
         const device_state* here = line_->context().device;

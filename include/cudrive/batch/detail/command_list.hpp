@@ -28,9 +28,6 @@ namespace cudrive::inline v2::detail {
 /// memory from one batch to the next.
 class command_list {
 public:
-    /// A longer batch goes in parts, so that the GPU starts early and no graph is huge.
-    static constexpr std::size_t capacity = 1024;
-
     enum class kind : std::uint8_t { launch, copy, fill };
 
     struct command {
@@ -72,7 +69,6 @@ public:
         added.period = static_cast<std::uint8_t>(period);
     }
 
-    [[nodiscard]] bool full() const noexcept { return commands_.size() == capacity; }
     [[nodiscard]] std::span<const command> commands() const noexcept { return commands_; }
 
     /// All that a graph can be patched with: each command's grid, block, shared memory and

@@ -56,7 +56,7 @@ public:
     void launch(stream_operation& op) {
         if (op.line().per_thread()) launched_unseen.store(true);
         if (op.line().borrowed) op.begin_work();
-        op.note_unknown_code();
+        op.note_printing();
         if (prepared_for_ != weak_ref{&op.line()}) {
             bool lasting = !op.line().per_thread();
             prepared_for_ = {};
@@ -94,9 +94,10 @@ public:
         if (cu::GraphGetNodes(next.handle, nullptr, &patched_) != CUDA_SUCCESS) patched_ = 0;
     }
 
-    /// `apply` gives `node` this shape and what `op` has taken, or throws.
+    /// `apply` gives `node` this shape, if it is a kernel's, and what `op` has taken, or throws.
     template <class Apply>
-    void change(CUgraphNode node, const launch_config& shape, graph_operation& op, Apply apply) {
+    void change(CUgraphNode node, const std::optional<launch_config>& shape, graph_operation& op,
+                Apply apply) {
         before_change(op);
         sort_by_node();
         changed_node& entry = nodes_[node];

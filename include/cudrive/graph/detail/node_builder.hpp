@@ -169,27 +169,37 @@ inline graph_node submit(node_builder& op, const launch_command& command) {
     return op.kernel(command);
 }
 
-inline graph_node submit(node_builder& op, const copy_command& command) {
-    if (command.bytes == 0) return op.add(cu::GraphAddEmptyNode);
+inline CUDA_MEMCPY3D node_params(const copy_command& command) noexcept {
     CUDA_MEMCPY3D params{};
     params.srcMemoryType = params.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
     params.srcDevice = command.from;
     params.dstDevice = command.to;
     params.WidthInBytes = command.bytes;
     params.Height = params.Depth = 1;
+    return params;
+}
+
+inline CUDA_MEMSET_NODE_PARAMS node_params(const fill_command& command, const call_site& site) {
+    const std::size_t unit = command.unit();
+    if (!command.is_memset()) {
+        site.refuse(std::errc::invalid_argument, "the value's bytes must repeat every ", unit,
+                    "; for others, capture a fill");
+    }
+    CUDA_MEMSET_NODE_PARAMS params{command.to,           0, 0, static_cast<unsigned>(unit),
+                                   command.bytes / unit, 1};
+    std::memcpy(&params.value, command.pattern.data(), unit);
+    return params;
+}
+
+inline graph_node submit(node_builder& op, const copy_command& command) {
+    if (command.bytes == 0) return op.add(cu::GraphAddEmptyNode);
+    const CUDA_MEMCPY3D params = node_params(command);
     return op.add(cu::GraphAddMemcpyNode, &params, op.context().handle());
 }
 
 inline graph_node submit(node_builder& op, const fill_command& command) {
     if (command.bytes == 0) return op.add(cu::GraphAddEmptyNode);
-    const std::size_t unit = command.unit();
-    if (!command.is_memset()) {
-        op.refuse(std::errc::invalid_argument, "the value's bytes must repeat every ", unit,
-                  "; for others, capture a fill");
-    }
-    CUDA_MEMSET_NODE_PARAMS params{command.to,           0, 0, static_cast<unsigned>(unit),
-                                   command.bytes / unit, 1};
-    std::memcpy(&params.value, command.pattern.data(), unit);
+    const CUDA_MEMSET_NODE_PARAMS params = node_params(command, op);
     return op.add(cu::GraphAddMemsetNode, &params, op.context().handle());
 }
 

@@ -136,6 +136,15 @@ inline node& planned_node(const call& c, CUgraphExec handle, CUgraphNode origina
     return in->nodes[place_in(*in, original)];
 }
 
+/// Gives a copy or a fill the work of `next`. Its memory must stay on the side that it was on.
+inline void repoint(node& changed, node next) {
+    require(changed.job.kind == next.job.kind, CUDA_ERROR_INVALID_VALUE, "It is of another kind");
+    const auto pinned = [](const auto& each) { return each->is_pinned(); };
+    require(std::ranges::equal(changed.job.touches, next.job.touches, {}, pinned, pinned),
+            CUDA_ERROR_INVALID_VALUE, "The memory is of another kind than it was");
+    changed.job = std::move(next.job);
+}
+
 inline void export_replays(export_table& table) {
     table.add("cuGraphInstantiateWithFlags", [](call& c, CUgraphExec* handle, CUgraph source,
                                                 unsigned long long flags) {
@@ -179,6 +188,14 @@ inline void export_replays(export_table& table) {
             require(changed.job.function != nullptr, CUDA_ERROR_INVALID_VALUE, "It is no kernel");
             changed.job = kernel_run(c, out(p));
         });
+    table.add("cuGraphExecMemcpyNodeSetParams", [](call& c, CUgraphExec handle, CUgraphNode which,
+                                                   const CUDA_MEMCPY3D* p, CUcontext home) {
+        repoint(planned_node(c, handle, which), copy_node(c, p, home));
+    });
+    table.add(
+        "cuGraphExecMemsetNodeSetParams",
+        [](call& c, CUgraphExec handle, CUgraphNode which, const CUDA_MEMSET_NODE_PARAMS* p,
+           CUcontext home) { repoint(planned_node(c, handle, which), fill_node(c, p, home)); });
     table.add("cuGraphNodeSetEnabled",
               [](call& c, CUgraphExec handle, CUgraphNode which, unsigned enabled) {
                   node& changed = planned_node(c, handle, which);
