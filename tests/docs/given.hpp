@@ -5,6 +5,7 @@
 #define CUDRIVE_SIM_SEPARATE
 
 #include <cudrive/api/driver.hpp>
+#include <cudrive/batch.hpp>
 #include <cudrive/cudrive.hpp>
 #include <cudrive/graph.hpp>
 #include <cudrive/interop/asio.hpp>
