@@ -6,10 +6,10 @@ simulator_dep = declare_dependency(
                             dependencies: cudrive_dep, override_options: ['optimization=0']),
 )
 
-example_names = ['cudrive_info', 'entropy', 'memory_pressure', 'notifications', 'raw', 'saxpy',
-                 'waits']
+example_names = ['cudrive_info', 'entropy', 'raw']
 if unsanitized
-  example_names += ['graph_replay', 'growing_buffer', 'serving', 'tensor_map']
+  example_names += ['graph_replay', 'growing_buffer', 'memory_pressure', 'notifications', 'saxpy',
+                    'serving', 'tensor_map', 'waits']
   example_names += windows ? [] : ['ipc']
 endif
 

@@ -225,7 +225,7 @@ build_tests() {
     # Most of a test file's time goes on the headers, so compile a few large units, one a core.
     files=$(find "$root/tests" -name '*_test.cpp' | wc -l)
     jobs=$(nproc)
-    ((jobs >= 4)) || jobs=4
+    ((jobs >= 2)) || jobs=2
     configure "$1" "${options[@]}" -Ddebug=false -Dwerror=true -Db_lundef=false -Dtests=enabled \
-        -Dunity=on "-Dunity_size=$((files / jobs + 2))" && ninja -C "$root/build/$1" -j "$(nproc)"
+        -Dunity=on "-Dunity_size=$((files / jobs + 3))" && ninja -C "$root/build/$1" -j "$(nproc)"
 }

@@ -5,4 +5,6 @@ test_sources += files(
   'notification_test.cpp',
 )
 
-test('memory_pressure', examples['memory_pressure'])
+if unsanitized
+  test('memory_pressure', examples['memory_pressure'])
+endif

@@ -28,6 +28,7 @@ TEST_CASE("examples: raw starts without a driver or a device, and says which it 
 }
 
 DRIVER_TEST("examples: saxpy gets all four results right") {
+    if (!test::built("EXAMPLE_SAXPY")) return;
     CHECK(output_of(test::example("EXAMPLE_SAXPY")) ==
           cudrive::device{0}.name() + ": 4 of 4 correct\n");
 }
@@ -49,18 +50,21 @@ DRIVER_TEST("examples: serving streams the right tokens both ways, and replays i
 }
 
 DRIVER_TEST("examples: waits times out, stops and finishes") {
+    if (!test::built("EXAMPLE_WAITS")) return;
     CHECK(output_of(test::example("EXAMPLE_WAITS")) == "timed out, stopped, done\n");
 }
 
 DRIVER_TEST("examples: notifications hears, awaits and sums") {
+    if (!test::built("EXAMPLE_NOTIFICATIONS")) return;
     CHECK(output_of({test::setting("EXAMPLE_NOTIFICATIONS")}) ==
           "heard 4096, awaited 4096, sum 7\n");
 }
 
 TEST_CASE("examples: none links to a CUDA library") {
     if (test::windows) return test::skip("it reads ELF files");
+    if (!test::built("EXAMPLE_SAXPY")) return;
     for (const char* variable : {"EXAMPLE_ENTROPY", "EXAMPLE_NOTIFICATIONS", "EXAMPLE_RAW",
-                                 "EXAMPLE_SAXPY", "EXAMPLE_WAITS"}) {
+                                 "EXAMPLE_SAXPY", "EXAMPLE_SERVING", "EXAMPLE_WAITS"}) {
         const std::string section = output_of({"readelf", "--dynamic", test::setting(variable)});
         CAPTURE(section);
         CHECK(mentions(section, "[libc.so"));

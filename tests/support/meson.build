@@ -6,12 +6,11 @@ test_support_dep = declare_dependency(
 
 test_main = static_library(
   'test_main',
+  'main.cpp',  # in a unity build, it must be the first to include doctest
   'allocations.cpp',
   'fixture.cpp',
   'kernels.cpp',
-  'main.cpp',
   'process.cpp',
   windows ? '../windows/system.cpp' : 'posix.cpp',
   dependencies: test_support_dep,
-  override_options: ['unity=off'],  # main.cpp must be the first to include doctest
 )

@@ -1,3 +1,3 @@
 project('user', 'cpp', default_options: ['cpp_std=c++20', 'optimization=0', 'debug=false'])
 
-executable('saxpy', 'saxpy.cpp', dependencies: dependency('cudrive', version: '>=0.1'))
+executable('program', 'program.cpp', dependencies: dependency('cudrive', version: '>=0.1'))

@@ -92,12 +92,14 @@ public:
         site_.call(cu::LinkCreate, static_cast<unsigned>(options_.size()), options_.data(),
                    values_.data(), &state_);
 
+        names_.reserve(inputs.size());
         for (std::size_t i = 0; i < inputs.size(); ++i) {
             const link_source& source = access::state(inputs[i]);
+            names_.push_back(source.name_at(i));
             // The driver only reads the code, though it does not say so with const.
             check(cu::LinkAddData, try_call(cu::LinkAddData, state_, type_of(source.kind),
                                             const_cast<char*>(source.code.data()), source.size(),
-                                            source.name_at(i).c_str(), 0, nullptr, nullptr));
+                                            names_.back().c_str(), 0, nullptr, nullptr));
         }
         void* cubin = nullptr;
         std::size_t size = 0;
@@ -148,11 +150,12 @@ private:
     arch target_;
     call_site site_;
     context_guard current_;
-    // The driver writes to these for as long as the link lives.
+    // The driver may use these for as long as the link lives.
     std::string errors_ = std::string(log_size, '\0');
     std::string notes_ = std::string(log_size, '\0');
     std::vector<CUjit_option> options_;
     std::vector<void*> values_;
+    std::vector<std::string> names_;
     CUlinkState state_ = nullptr;
 };
 

@@ -19,6 +19,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <map>
 #include <optional>
 #include <source_location>
@@ -92,14 +93,15 @@ private:
 
     [[nodiscard]] int start(std::vector<std::string> flags) {
         flags.insert(flags.begin(), concat("-arch=", target_.name()));
-        std::vector<const char*> pointers = tool_.pointers(flags);
+        flags_ = std::move(flags);
+        std::vector<const char*> pointers = tool_.pointers(flags_);
         return tool_.try_call(api::nvJitLinkCreate, &handle_,
                               static_cast<std::uint32_t>(pointers.size()), pointers.data());
     }
 
-    [[nodiscard]] int add(input_kind kind, std::string_view code, const std::string& name) const {
+    [[nodiscard]] int add(input_kind kind, std::string_view code, std::string name) {
         return tool_.try_call(api::nvJitLinkAddData, handle_, type_of(kind), code.data(),
-                              code.size(), name.c_str());
+                              code.size(), names_.emplace_back(std::move(name)).c_str());
     }
 
     [[nodiscard]] std::string cubin() const {
@@ -208,6 +210,9 @@ private:
     arch target_;
     std::span<const jit::link_input> inputs_;
     tool_call tool_;
+    // nvJitLink 12.0 keeps pointers to texts that it is given, and reads them when it completes.
+    std::vector<std::string> flags_;
+    std::list<std::string> names_;
     nvJitLinkHandle handle_ = nullptr;
 };
 
