@@ -13,9 +13,12 @@ if unsanitized
   example_names += windows ? [] : ['ipc']
 endif
 
+# In a unity build, g++ takes an example for a header that leaks its local types.
+unity_args = get_option('unity') == 'off' ? [] : cpp.get_supported_arguments('-Wno-subobject-linkage')
 examples = {}
 foreach name : example_names
-  examples += {name: executable(name, name + '.cpp', dependencies: simulator_dep)}
+  examples += {name: executable(name, name + '.cpp', cpp_args: unity_args,
+                                dependencies: simulator_dep)}
 endforeach
 
 if asio_dep.found()

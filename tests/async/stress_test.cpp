@@ -74,7 +74,7 @@ task<> act(stage& s, unsigned seed, int depth) {  // NOLINT(misc-no-recursion)
         co_await a;  // NOLINT(*-use-after-move)
     }
     if (kind == 11) {
-        const auto body = [&](scope& tasks) -> task<> {
+        const auto body = [&](scope& tasks) -> task<> {  // NOLINT(*-use-after-move)
             tasks.spawn(std::move(a));
             co_await b;
             co_await tasks.join();

@@ -177,11 +177,16 @@ DRIVER_TEST("batch: a bad launch throws at its own line, and what came before it
 
 DRIVER_TEST("batch: taking back a kernel's shared memory does not reach a listed launch") {
     batch_rig r;
-    r.repeat([&] {
-        r.run.add.untyped().allow_shared_bytes(60'000);
+    const untyped_kernel twin{r.run.code, "add"};
+    const auto add = [&] {
         launch(r.stream, r.run.add, {.block = 4, .shared_bytes = 60'000}, r.x, r.x, 1, 4U);
-        r.run.add.untyped().allow_shared_bytes(1000);
+    };
+    r.repeat([&] {
+        twin.allow_shared_bytes(60'000);
+        add();
+        twin.allow_shared_bytes(1000);
     });
+    batch(r.stream, [&] { CHECK(mentions(error_from(add), "allow_shared_bytes")); });
     CHECK(r.value() == 4);
 }
 

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <thread>
@@ -117,6 +118,17 @@ DRIVER_TEST("batch: a wait for another stream does not starve it of a flag that 
         round % 2 == 0 ? passed.synchronize() : r.other.synchronize();
     });
     CHECK(flag[0] == 4);
+
+    wait_value(r.other, flag, 5U);
+    const auto set_and_wait = [](stream on, pinned_span<std::uint32_t> word,
+                                 event passed) -> task<wait_status> {
+        fill(on, word, 5U);
+        co_return co_await wait(passed, std::chrono::seconds{10});
+    };
+    const event passed = r.other.record();
+    batch(r.stream, [&] {
+        CHECK(sync_wait(set_and_wait(r.stream, flag.span(), passed)) == wait_status::done);
+    });
 }
 
 DRIVER_TEST("batch: with_native lends the handle in order, and leaves later batches fast") {
@@ -246,6 +258,56 @@ DRIVER_TEST("batch: running short of memory submits the list, so that its frees 
     CHECK(r.value() == 30);
 }
 
+DRIVER_TEST("batch: another thread's endless batches do not keep what was dropped") {
+    batch_rig r;
+    const memory_pool pool{r.gpu, {.limit = std::size_t{100} << 10U}};
+    const std::jthread busy{[&](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+            r.repeat(
+                [&] {
+                    for (int i = 0; i < 20; ++i) r.add(1);
+                },
+                1);
+        }
+    }};
+    for (int round = 0; round < 20; ++round) {
+        std::vector<device_buffer<char>> all(100);
+        for (device_buffer<char>& each : all) each = {r.stream, 1024, pool};
+        all.clear();
+        if (round % 2 == 0) continue;  // the next round needs all of the pool
+        r.gpu.drain();
+        CHECK(pool.stats().used == 0);
+    }
+}
+
+SIM_TEST("batch: an allocation at a limit does not wait for a submission to a full stream") {
+    batch_rig r;
+    const memory_pool pool{r.gpu, {.limit = 1024}};
+    r.cache.set_limit(0);
+    const std::uint64_t stalls = test::sim().stalls();
+    std::jthread blocked;
+    const test::gate closed{r.stream, r.run};
+    blocked = std::jthread{[&] {
+        batch(r.stream, [&] {
+            for (int i = 0; i < 1024; ++i) r.add(1);
+        });
+    }};
+    REQUIRE(test::eventually([&] { return test::sim().stalls() > stalls; }));
+    CHECK(mentions(error_from([&] { (void)device_buffer<char>{r.other, 2048, pool}; }), "limit"));
+}
+
+DRIVER_TEST("batch: a release that the driver makes wait for kernels also follows listed ones") {
+    batch_rig r;
+    managed_buffer<int> elsewhere{r.other, 4};
+    elsewhere[3] = 8;
+    batch(r.stream, [&] {
+        launch(r.stream, r.run.add, {.block = 4}, elsewhere.data(), r.x, 1, 4U);
+        elsewhere = {};
+        std::this_thread::sleep_for(std::chrono::milliseconds{50});  // the GPU looks idle
+    });
+    CHECK(r.value() == 9);
+}
+
 DRIVER_TEST("batch: ending a registration waits for the listed work that uses it") {
     batch_rig r;
     struct alignas(4096) page : std::array<int, 1024> {};
@@ -254,7 +316,11 @@ DRIVER_TEST("batch: ending a registration waits for the listed work that uses it
     r.repeat([&] {
         {
             registered_memory registered{r.gpu, std::span<int>{*memory}};
-            launch(r.stream, r.run.add, {.block = 4}, r.x, registered, ++round, 4U);
+            if (++round % 2 == 0) {
+                launch(r.stream, r.run.add, {.block = 4}, r.x, registered, round, 4U);
+            } else {
+                launch(r.stream, r.run.add, {.block = 4}, r.x, registered.data(), round, 4U);
+            }
         }
         CHECK(memory->front() == round);
     });

@@ -277,8 +277,8 @@ SIM_TEST("the release queue looks at one dropped buffer of each stream, and free
     const test::rig r;
     const memory_pool pool = memory_pool::of(r.gpu);
     const auto drop = [&](int count) {
-        std::vector<device_buffer<char>> all;
-        for (int i = 0; i < count; ++i) all.emplace_back(r.other, 256);
+        std::vector<device_buffer<char>> all(static_cast<std::size_t>(count));
+        for (device_buffer<char>& each : all) each = {r.other, 256};
         r.other.synchronize();
         for (const device_buffer<char>& each : all) each.used_on(r.stream);
     };

@@ -44,7 +44,7 @@ public:
                std::source_location where = std::source_location::current()) {
         detail::unstarted(job, where);
         if (options.stop.stop_possible() || options.on_failure)
-            job = on_own_terms(std::move(job), std::move(options));
+            (void)(job = on_own_terms(std::move(job), std::move(options)));  // nvcc would warn
         detail::promise_base& promise = detail::unstarted(job, where);
         auto* added = new child{*this, std::move(job)};
         {

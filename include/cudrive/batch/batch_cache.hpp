@@ -43,7 +43,7 @@ public:
 
     /// Drops all its graphs. Launches that are under way go on.
     void trim(std::source_location where = std::source_location::current()) const {
-        state("trimming the batch cache", where).trim();
+        state("trimming the batch cache", where).give_way();
     }
 
 private:

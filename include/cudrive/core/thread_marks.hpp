@@ -15,6 +15,7 @@ struct thread_marks {
     bool in_driver_callback = false;  ///< so it must not call CUDA
     bool in_service = false;          ///< it is one of our own threads
     bool abandoning = false;          ///< it is destroying a task that has not succeeded
+    bool releasing_batch = false;     ///< it is disposing of what waited for a batch's submission
     const subscriber_frame* subscribers = nullptr;  ///< the innermost
     task_frame* task = nullptr;                     ///< likewise
     open_batch* batch = nullptr;                    ///< likewise

@@ -104,7 +104,7 @@ public:
         // Twice, since what one device releases may own objects of another.
         for (int round = 0; round < 2; ++round) {
             for (const auto& device : all) {
-                device->batches.trim();
+                device->batches.give_way();
                 reporting_errors([&] { device->releases.drain(); });
             }
         }

@@ -17,7 +17,7 @@ public:
     virtual void drain(std::source_location /*where*/) {}
 
     /// Drops what it keeps only for speed.
-    virtual void trim() noexcept {}
+    virtual void give_way() noexcept {}
 
     /// Drops what it keeps that refers to `gone`.
     virtual void forget(const void* /*gone*/) noexcept {}
@@ -41,8 +41,8 @@ public:
         if (extension* made = made_.load()) made->drain(where);
     }
 
-    void trim() const noexcept {
-        if (extension* made = made_.load()) made->trim();
+    void give_way() const noexcept {
+        if (extension* made = made_.load()) made->give_way();
     }
 
     void forget(const void* gone) const noexcept {

@@ -19,12 +19,12 @@ template <std::invocable<CUstream> Function>
 decltype(auto) with_native(const stream& on, Function&& function,
                            std::source_location where = std::source_location::current()) {
     detail::timeline& line = detail::timeline_of(on);
+    ++line.held.lent;
+    const detail::scope_exit take_back{[&] { --line.held.lent; }};
     detail::stream_operation op{line, "lending a stream's handle", where};
     op.enter_context();
     op.note_printing();
     line.may_be_captured.store(true);
-    ++line.held.lent;
-    const detail::scope_exit take_back{[&] { --line.held.lent; }};
     return std::forward<Function>(function)(line.handle());
 }
 

@@ -16,6 +16,7 @@
 #include <cuda.h>
 
 #include <array>
+#include <atomic>
 #include <concepts>
 #include <cstddef>
 #include <source_location>
@@ -58,6 +59,8 @@ struct library_state final : handle_resource<CUlibrary> {
 
     /// False only if its image shows that it never calls `printf`.
     bool may_print = true;
+    /// One of its kernels has been allowed less shared memory than before.
+    std::atomic<bool> shared_bytes_lowered{false};
     /// It lives here because the driver may assemble PTX again, for another context.
     std::array<char, 4096> assembler_log{};
 };

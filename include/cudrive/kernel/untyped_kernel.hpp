@@ -10,7 +10,7 @@
 #include <cudrive/kernel/kernel_attributes.hpp>
 #include <cudrive/kernel/library.hpp>
 #include <cudrive/lifetime/counted.hpp>
-#include <cudrive/lifetime/held_work.hpp>
+#include <cudrive/lifetime/stream_table.hpp>
 
 #include <cuda.h>
 
@@ -92,9 +92,10 @@ public:
             here.site().refuse(std::errc::value_too_large, "the device can give '", name(),
                                "' at most ", ceiling, " dynamic bytes, not ", bytes);
         }
-        if (bytes < state_->limits.load().shared_bytes) {
-            detail::submit_own_batches();  // a listed launch may need what it had
-            state_->limits.store({});
+        if (bytes < here.get(kernel_attributes::allowed_shared_bytes)) {
+            state_->used_library().shared_bytes_lowered.store(true);
+            // A listed launch may need what it had.
+            detail::stream_table::of(*state_->context).submit_batches(/*patient=*/false);
         }
         here.set(kernel_attributes::allowed_shared_bytes, bytes);
     }

@@ -59,6 +59,8 @@ private:
 /// Objects whose `dispose` has been put off. It allocates nothing.
 class disposal_list {
 public:
+    [[nodiscard]] bool empty() const noexcept { return newest_ == nullptr; }
+
     void push(counted& dropped) noexcept {
         dropped.record_->next = std::exchange(newest_, dropped.record_);
     }

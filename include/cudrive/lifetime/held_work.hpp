@@ -8,12 +8,14 @@
 #include <cudrive/core/thread_marks.hpp>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/lifetime/counted.hpp>
+#include <cudrive/lifetime/queue_depth.hpp>
 #include <cudrive/lifetime/stream_lock.hpp>
 
 #include <atomic>
 #include <cstdint>
 #include <exception>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 namespace cudrive::inline v2::detail {
@@ -60,7 +62,7 @@ public:
     }
 
     /// Whether there are commands that the driver lacks.
-    [[nodiscard]] bool any() const noexcept { return any_.load(std::memory_order_acquire); }
+    [[nodiscard]] bool any() const noexcept { return any_.load(); }
 
     /// False if there is a batch already.
     [[nodiscard]] bool open(open_batch& batch) noexcept {
@@ -86,7 +88,7 @@ public:
         std::unique_lock lock{lock_};
         batch_->rethrow_failure();
         if (!batch_->add(command, site)) return false;
-        any_.store(true, std::memory_order_release);
+        if (listed_ == 0) any_.store(true);
         const bool full = ++listed_ == most_listed;
         lock.unlock();
         if (full) submit();
@@ -94,7 +96,23 @@ public:
     }
 
     /// For any thread that may call the driver. It says whether there was anything to submit.
-    bool submit() noexcept { return any() && submit_listed(); }
+    bool submit() noexcept { return any() && submit_listed(lock_.to_block()); }
+
+    /// Whether `settle` has anything to do.
+    [[nodiscard]] bool unsettled() const noexcept { return any() || disposing_.load() > 0; }
+
+    /// Submits, and waits until what was dropped meanwhile has been disposed of, on whichever
+    /// thread. Given the stream's `depth`, it leaves a list that might block for want of room.
+    [[gnu::noinline]] void settle(const queue_depth* depth) noexcept {
+        if (depth == nullptr) submit();
+        for (; depth != nullptr && any() && !depth->crowded(); std::this_thread::yield()) {
+            stream_lock::guard lock = lock_.unless_blocked();
+            if (!lock) continue;  // the submission that is under way may yet fill the stream
+            submit_listed(std::move(lock));
+            break;
+        }
+        while (disposing_.load() > 0 && !marks().releasing_batch) std::this_thread::yield();
+    }
 
     /// Takes an object that has lost its last reference, unless nothing is held. It is disposed of
     /// after the submission, since a listed kernel may reach it through a bare pointer. This never
@@ -121,18 +139,22 @@ private:
     }
 
     // The batch stays while `any_` is set, so clearing that is the last use of it.
-    [[gnu::noinline]] bool submit_listed() noexcept {
-        disposal_list due;
-        {
-            const std::scoped_lock lock{lock_};
-            if (!any()) return false;
-            batch_->submit();
-            listed_ = 0;
-            const std::scoped_lock dropping{dropped_lock_};
-            any_.store(false, std::memory_order_release);
-            due = std::exchange(dropped_, {});
-        }
+    [[gnu::noinline]] bool submit_listed(stream_lock::guard lock) noexcept {
+        if (!any()) return false;
+        batch_->submit();
+        listed_ = 0;
+        std::unique_lock dropping{dropped_lock_};
+        disposal_list due = std::exchange(dropped_, {});
+        const bool none_due = due.empty();
+        if (!none_due) ++disposing_;
+        any_.store(false, std::memory_order_release);
+        dropping.unlock();
+        lock.unlock();
+        if (none_due) return true;
+
+        const scoped_mark releasing{marks().releasing_batch};
         due.dispose_all();
+        --disposing_;
         return true;
     }
 
@@ -143,11 +165,12 @@ private:
     int listed_ = 0;
     spin_lock dropped_lock_;
     disposal_list dropped_;
+    std::atomic<int> disposing_{0};  // threads that have taken such a list
 };
 
 /// Goes before whatever may make this thread wait for the GPU, since work on any stream may be
 /// waiting for a flag that a listed kernel sets. It throws what the driver has refused.
-inline void submit_own_batches() {
+[[gnu::noinline]] inline void submit_own_batches() {
     for (open_batch* each = marks().batch; each != nullptr; each = each->outer) {
         each->work->submit();
         each->rethrow_failure();

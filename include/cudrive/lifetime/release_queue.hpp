@@ -114,14 +114,14 @@ public:
     /// Has the memory that is ready by now recycled, waiting a moment at most. It never waits for
     /// the GPU.
     void sweep() {
-        streams_->submit_batches();
+        streams_->submit_batches(/*patient=*/false);
         sweep(quick_);
     }
 
     /// For when memory is short: the same for the slow releases too, and none is put off.
     void sweep_all() {
         sweep();
-        device_->batches.trim();
+        device_->batches.give_way();
         {
             const std::scoped_lock lock{mutex_};
             overdue_before_ = next_ticket_;
@@ -363,6 +363,8 @@ private:
                 defer(job, lane_for(job));
                 return state;
             }
+            // The driver makes it wait for queued kernels, which may have it by a bare pointer.
+            if (job.mode_ == release_mode::stalling) streams_->submit_batches();
             try {
                 job.release();
             } catch (...) {

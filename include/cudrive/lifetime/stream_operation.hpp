@@ -64,9 +64,10 @@ public:
     template <class Command>
     [[nodiscard]] bool try_listing(const Command& command) {
         if (!listing_ || capturing_) return false;
-        if (line_->held.add(command, *this)) return true;
-        meet_batch(batch_place::after);
-        return false;
+        const bool listed = line_->held.add(command, *this);
+        // Another thread says that it has the handle before it submits, and we look after adding.
+        if (!listed || !may_list()) meet_batch(batch_place::after);
+        return listed;
     }
 
     /// Says that it queues code which may call `printf`, for all that is known.
@@ -140,14 +141,17 @@ public:
     }
 
 private:
+    [[nodiscard]] bool may_list() const noexcept {
+        const open_batch* own = line_->held.callers();
+        return own != nullptr && line_->held.lent.load() == 0 &&
+               (own->trusts_handle || !line_->handed_out.load());
+    }
+
     [[gnu::noinline]] void meet_batch(batch_place place) {
-        held_work& held = line_->held;
-        const open_batch* own = place == batch_place::listed ? held.callers() : nullptr;
-        listing_ = own != nullptr && held.lent.load() == 0 &&
-                   (own->trusts_handle || !line_->handed_out.load());
+        listing_ = place == batch_place::listed && may_list();
         if (listing_) return;
         submit_own_batches();
-        held.submit();
+        line_->held.submit();
     }
 
     [[gnu::noinline]] void join_capture() {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cudrive/core/thread_marks.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/publish.hpp>
 #include <cudrive/core/scope_guard.hpp>
+#include <cudrive/core/thread_marks.hpp>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/driver/context_state.hpp>
 #include <cudrive/driver/extension.hpp>
@@ -74,9 +74,12 @@ public:
     }
 
     /// Submits what any thread has listed for them, which lets go of what was dropped meanwhile.
-    void submit_batches() {
+    /// Unless it is `patient`, it leaves other threads' lists for streams that may be full.
+    void submit_batches(bool patient = true) noexcept {
         for (open_batch* own = marks().batch; own != nullptr; own = own->outer) own->work->submit();
-        for (const ref<timeline>& each : all()) each->held.submit();
+        for (ref<timeline> line = unsettled_after(nullptr); line;
+             line = unsettled_after(line->handle()))
+            line->held.settle(patient ? nullptr : &line->depth);
     }
 
     /// After this, the owners of the borrowed ones may destroy them, whatever wrappers are left.
@@ -138,7 +141,16 @@ private:
         return lines;
     }
 
+    ref<timeline> unsettled_after(CUstream handle) noexcept {
+        const std::scoped_lock lock{mutex_};
+        const auto found =
+            std::find_if(lines_.upper_bound(handle), lines_.end(),
+                         [](const auto& each) { return each.second.line->held.unsettled(); });
+        return ref{found != lines_.end() ? found->second.line : nullptr};
+    }
+
     static bool is_idle(timeline& line) try {
+        if (line.held.any()) return false;
         const call_site site{};
         line.context().status().require_intact(site);
         const std::optional<marker> end = line.mark_all(site);

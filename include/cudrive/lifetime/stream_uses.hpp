@@ -83,12 +83,12 @@ public:
     // The next four are for the last owner, once nobody can add any more.
 
     /// Leaves `dropped`, whose uses these are, to a stream that has listed work, if there is one.
+    /// Each is asked once, since no later list can have it.
     [[nodiscard]] bool leave_to_batch(counted& dropped) noexcept {
-        // Once a stream has taken it, another thread may destroy all this.
-        if (first() == nullptr) return false;
-        if (first_.line->held.put_off(dropped)) return true;
-        for (const entry& each : others_) {  // NOLINT(readability-use-anyofallof)
-            if (each.line->held.put_off(dropped)) return true;
+        while (first() != nullptr && asked_ <= others_.size()) {
+            timeline& line = *(asked_ == 0 ? first_ : others_[asked_ - 1]).line;
+            ++asked_;
+            if (line.held.put_off(dropped)) return true;  // another thread may destroy all this now
         }
         return false;
     }
@@ -168,6 +168,7 @@ private:
     entry first_;
     std::vector<entry> others_;  // by timeline
     std::size_t prune_at_ = 0;
+    std::size_t asked_ = 0;  // by `leave_to_batch`
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -34,7 +34,8 @@ public:
 
     /// Has them stop with `own` too, and at `until`.
     void limit(std::stop_token own, std::chrono::steady_clock::time_point until) noexcept {
-        own_link_.emplace(own_ = std::move(own), forward{this});
+        own_.swap(own);
+        own_link_.emplace(own_, forward{this});
         due = until;
         if (until != decltype(until)::max()) env_.core().timers.push(*this);
     }

@@ -9,6 +9,7 @@
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/process.hpp>
 #include <cudrive/driver/task_frame.hpp>
+#include <cudrive/lifetime/held_work.hpp>
 
 #include <chrono>
 #include <coroutine>
@@ -41,6 +42,7 @@ public:
         coroutine_ = caller;
         env_ = environment_of(caller);
         if (stop_requested()) return false;
+        if (marks().batch != nullptr) submit_own_batches();
         prepare();
         if (loop().is_current()) {
             if (loop().shortcuts_left > 0) {

@@ -58,7 +58,7 @@ public:
         return now;
     }
 
-    void trim() noexcept override {
+    void give_way() noexcept override {
         graphs.forget(nullptr);
         lent_list dropped;
         const std::scoped_lock lock{lock_};

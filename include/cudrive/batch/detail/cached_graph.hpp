@@ -42,7 +42,7 @@ public:
     /// With `signalling`, a last kernel sets a word. `priority` is that of its streams.
     void build(command_list& list, int priority, const own_kernels* signalling,
                const call_site& site) {
-        const auto op = operation::inside(*context_, site.doing, site.where);
+        const operation op{*context_, site.doing, site.where};
         const std::span commands = list.commands();
         values_.assign(list.values().begin(), list.values().end());
         nodes_.reserve(commands.size() + 1);
@@ -79,7 +79,7 @@ public:
         const CUgraphNode* node = nodes_.data();
         for (const command_list::command& each : list.commands()) {
             if (std::memcmp(&values_[each.first], wanted + each.first, each.size) != 0) {
-                if (weight == queue_depth::operation) current.enter(context_->handle(), op);
+                if (weight == queue_depth::operation) current.enter(context_->root(), op);
                 const CUDA_KERNEL_NODE_PARAMS_v2 params = params_of(list.launch_of(each), op);
                 op.call(cu::GraphExecKernelNodeSetParams, executable_, *node, &params);
                 std::memcpy(&values_[each.first], wanted + each.first, each.size);
@@ -105,7 +105,8 @@ private:
     [[nodiscard]] CUDA_KERNEL_NODE_PARAMS_v2 params_of(const launch_command& command,
                                                        const call_site& site) const {
         CUDA_KERNEL_NODE_PARAMS_v2 params = kernel_params(*context_, command, site);
-        // Given a function, the driver ignores the context, and with it the multiprocessors.
+        // A green context is named, since only one thread may have it current. Given a function,
+        // the driver would ignore that.
         if (context_->handle() != context_->root()) params.func = nullptr;
         return params;
     }

@@ -43,7 +43,8 @@ inline bool is_good_launch(const kernel_state& kernel, const launch_config& conf
     }
     launch_limits limits = kernel.limits.load(std::memory_order_relaxed);
     if (limits.on_device == launch_limits::clusters::unknown ||
-        config.shared_bytes > limits.shared_bytes) {
+        config.shared_bytes >
+            (kernel.used_library().shared_bytes_lowered.load() ? 0 : limits.shared_bytes)) {
         limits = learn_limits(kernel, site);
         if (config.shared_bytes > limits.shared_bytes) return false;
     }

@@ -132,9 +132,7 @@ private:
         dispose_later();
     }
 
-    [[gnu::noinline]] void dispose_later() noexcept {
-        releasable::dispose();  // NOLINT(bugprone-parent-virtual-call): its free may be owed by now
-    }
+    [[gnu::noinline]] void dispose_later() noexcept { resource::dispose(); }
 
     void release() override {
         if (owed_free_ && *owed_free_) std::rethrow_exception(*owed_free_);

@@ -4,6 +4,7 @@
 #include <cudrive/driver/feature.hpp>
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/lifetime/resource.hpp>
+#include <cudrive/lifetime/stream_table.hpp>
 
 #include <cuda.h>
 
@@ -59,6 +60,7 @@ public:
     void end(bool despite_captures, std::source_location where = std::source_location::current()) {
         const operation op{*context_, "unregistering host memory", where};
         revoke();
+        stream_table::of(*context_).submit_batches();
         // Unregistering itself waits for all the work in its context, that before a capture too.
         if (!wait_for_uses(op) && !despite_captures) {
             op.refuse(std::errc::device_or_resource_busy,
