@@ -8,9 +8,11 @@ simulator_dep = declare_dependency(
 
 example_names = ['cudrive_info', 'entropy', 'raw']
 if unsanitized
-  example_names += ['graph_replay', 'growing_buffer', 'memory_pressure', 'notifications', 'saxpy',
-                    'serving', 'tensor_map', 'waits']
-  example_names += windows ? [] : ['ipc']
+  example_names += ['memory_pressure', 'notifications', 'saxpy', 'serving', 'waits']
+endif
+gpu_examples = unsanitized and get_option('gpu_examples')
+if gpu_examples
+  example_names += ['graph_replay', 'growing_buffer', 'tensor_map'] + (windows ? [] : ['ipc'])
 endif
 
 # In a unity build, g++ takes an example for a header that leaks its local types.
@@ -25,7 +27,7 @@ if asio_dep.found()
   asio_server = executable('asio_server', 'asio_server.cpp', dependencies: [simulator_dep, asio_dep])
 endif
 
-if unsanitized
+if gpu_examples
   if cublas_dep.found()
     examples += {'cublas': executable('cublas', 'cublas.cpp',
                                       dependencies: [cudrive_dep, cublas_dep])}

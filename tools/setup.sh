@@ -222,6 +222,7 @@ build_tests() {
         asan) options=(-Doptimization=0 "-Dcpp_args=-g1 -fno-sanitize-recover=all ${CXXFLAGS:-}"
             '-Db_sanitize=address,undefined') ;;
     esac
+    [[ -z ${CUDRIVE_TEST_NO_GPU_EXAMPLES:-} ]] || options+=(-Dgpu_examples=false)
     # Most of a test file's time goes on the headers, so compile a few large units, one a core.
     files=$(find "$root/tests" -name '*_test.cpp' | wc -l)
     jobs=$(nproc)
