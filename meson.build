@@ -46,6 +46,7 @@ cudrive_dep = declare_dependency(
   dependencies: [cuda_headers, dependency('threads'), windows ? [] : dependency('dl')],
 )
 meson.override_dependency('cudrive', cudrive_dep)
+meson.override_find_program('cudrive-embed', files('tools/cudrive-embed'))
 
 if not meson.is_subproject()
   add_project_arguments('-Wshadow', '-Wconversion', language: 'cpp')

@@ -109,8 +109,29 @@ samples misses(const compilers& with, std::size_t threads, int each, int rounds)
     return {median(taken[0]), median(taken[1])};
 }
 
+/// The median seconds for a CUB kernel with new headers, ours and then bare; and the same for one
+/// whose headers have come twice before.
+samples variants(const compilers& with) {
+    int count = 0;
+    const auto timed = [&](bool new_headers, bool ours) -> contender {
+        return [&, new_headers, ours] {
+            const std::string number = std::to_string(++count);
+            const std::string source = (new_headers ? "#define MARK " + number + "\n" : "") +
+                                       std::string{cub_source} + "__device__ int mark = " + number +
+                                       ";\n";
+            return samples{
+                cost_of([&] { ours ? with.ours(source, false) : with.bare(source); }).wall};
+        };
+    };
+    timed(false, true)();  // the round that warms up is the second
+    const auto taken = interleave(
+        5, {timed(true, true), timed(true, false), timed(false, true), timed(false, false)});
+    return {median(taken[0]), median(taken[1]), median(taken[2]), median(taken[3])};
+}
+
 samples measure_in_child(std::string_view job, const std::string& source, const compilers& with) {
     if (job == "miss") return misses(with, 1, 1, 40);
+    if (job == "variants") return variants(with);
     if (job == "one-thread") return misses(with, 1, compiles_per_thread, 5);
     if (job == "many-threads") return misses(with, many_threads, compiles_per_thread, 5);
     if (job == "bare") {
@@ -216,6 +237,14 @@ void jit_miss(const rig& r, report& out) {
              .baseline = taken.at(1) * 1e3,
              .target = rule::ratio_at_most,
              .bound = 1.1});
+}
+
+void jit_variants(const rig& r, report& out) {
+    const samples taken = children{r.gpu.arch()}.run("variants");
+    out.add({"a one-off CUB kernel / bare NVRTC", "ms", taken.at(0) * 1e3, taken.at(1) * 1e3,
+             rule::ratio_at_most, 1.1});
+    out.add({"its third and later variants / bare NVRTC", "ms", taken.at(2) * 1e3,
+             taken.at(3) * 1e3, rule::times_faster, 4});
 }
 
 void jit_threads(const rig& r, report& out) {

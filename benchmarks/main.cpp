@@ -52,6 +52,7 @@ constexpr auto entries = std::to_array<entry>({
     {"subscriber_scaling", bench::subscriber_scaling},
     {"jit_disk_hit", bench::jit_disk_hit},
     {"jit_miss", bench::jit_miss},
+    {"jit_variants", bench::jit_variants},
     {"jit_threads", bench::jit_threads},
     {"pending_event_waits", bench::pending_event_waits},
     {"pending_stream_waits", bench::pending_stream_waits},

@@ -39,6 +39,7 @@ void notification_churn(const rig& r, report& out);
 void subscriber_scaling(const rig& r, report& out);
 void jit_disk_hit(const rig& r, report& out);
 void jit_miss(const rig& r, report& out);
+void jit_variants(const rig& r, report& out);
 void jit_threads(const rig& r, report& out);
 
 }  // namespace bench

@@ -52,7 +52,7 @@ COMMON = [
 
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"]
 
-INTERNAL = re.compile(r"/detail/|^core/os/|^driver/|^lifetime/")
+PUBLIC = re.compile(r"(api/|interop/)?\w+\.hpp|sim/implementation\.hpp|callback/callback_registry\.hpp")
 
 Graph = dict[str, set[str]]
 
@@ -132,7 +132,7 @@ def main() -> int:
 
     includes = read_includes()
     faults = layering_faults(includes)
-    wanted = {name for name in includes if not (arguments.public and INTERNAL.search(name))}
+    wanted = {name for name in includes if not arguments.public or PUBLIC.fullmatch(name)}
     try:
         with tempfile.TemporaryDirectory() as scratch:
             faults += compile_faults(closure(includes), wanted, flags, Path(scratch))

@@ -94,7 +94,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="CXX names the compiler.")
     parser.add_argument("cuda_include", help="the folder of cuda.h")
     compiler = shlex.split(os.environ.get("CXX", "g++"))
-    compiler += [f"-I{ROOT / 'include'}", "-idirafter", parser.parse_args().cuda_include]
+    cuda = parser.parse_args().cuda_include
+    compiler += [f"-I{ROOT / 'include'}", "-idirafter", cuda, "-idirafter", f"{cuda}/cccl"]
     problems = check_misuses(compiler) + check_old_standard(compiler)
     for problem in problems:
         print(problem, file=sys.stderr)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cudrive/async.hpp>
+#include <cudrive/compile_kernel.hpp>
 #include <cudrive/gpu.hpp>
 #include <cudrive/jit.hpp>
 #include <cudrive/notify.hpp>

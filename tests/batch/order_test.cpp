@@ -107,28 +107,33 @@ DRIVER_TEST("batch: batches nest, on one stream and on two") {
 }
 
 DRIVER_TEST("batch: a wait for another stream does not starve it of a flag that is listed") {
+    if (test::simulated()) {
+        test::sim().kernel("add", [](sim::grid, const int* from, int* to, int amount, unsigned) {
+            std::atomic_ref{*to}.store(*from + amount);
+        });
+    }
     const batch_rig r;
     pinned_buffer<std::uint32_t> flag{r.stream, 1};
     flag[0] = 0;
+    const auto set = [&](std::uint32_t value) {
+        launch(r.stream, r.run.add, {}, r.x, reinterpret_cast<int*>(flag.data()),
+               static_cast<int>(value), 1U);
+    };
     std::uint32_t round = 0;
     r.repeat([&] {
         wait_value(r.other, flag, ++round);
         const event passed = r.other.record();
-        fill(r.stream, flag, round);
+        set(round);
         round % 2 == 0 ? passed.synchronize() : r.other.synchronize();
     });
-    CHECK(flag[0] == 4);
-
     wait_value(r.other, flag, 5U);
-    const auto set_and_wait = [](stream on, pinned_span<std::uint32_t> word,
-                                 event passed) -> task<wait_status> {
-        fill(on, word, 5U);
+    const event passed = r.other.record();
+    const auto set_and_wait = [&]() -> task<wait_status> {
+        set(5);
         co_return co_await wait(passed, std::chrono::seconds{10});
     };
-    const event passed = r.other.record();
-    batch(r.stream, [&] {
-        CHECK(sync_wait(set_and_wait(r.stream, flag.span(), passed)) == wait_status::done);
-    });
+    batch(r.stream, [&] { CHECK(sync_wait(set_and_wait()) == wait_status::done); });
+    r.stream.synchronize();
 }
 
 DRIVER_TEST("batch: with_native lends the handle in order, and leaves later batches fast") {

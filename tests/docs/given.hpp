@@ -53,6 +53,10 @@ extern cudrive::device_buffer<float> x, y;
 extern cudrive::pinned_buffer<float> host, pinned;
 extern std::vector<float> host_vector;
 
+namespace ahead_of_time_md {
+extern const unsigned char scale_image[64];  // NOLINT(*-avoid-c-arrays)
+}  // namespace ahead_of_time_md
+
 namespace async_md {
 extern const cudrive::channel<std::string> requests;
 cudrive::task<> serve(std::string request);

@@ -1,9 +1,12 @@
 #include <cudrive/core/text.hpp>
 #include <cudrive/gpu/detail/image.hpp>
+#include <cudrive/gpu/detail/image_targets.hpp>
 #include <cudrive/jit/detail/cache_entry.hpp>
 #include <cudrive/jit/detail/command_line.hpp>
 #include <cudrive/jit/detail/include_scanner.hpp>
+#include <cudrive/jit/detail/signature_probe.hpp>
 #include <cudrive/jit/link_input.hpp>
+#include <cudrive/kernel/detail/signatures.hpp>
 
 #include "survival/fuzz_targets.hpp"
 
@@ -130,8 +133,23 @@ struct trusting_reader {
     string_view bytes;
 };
 
+bool signatures(string_view input) {
+    const std::vector<value_type> types = parse_parameters(input);
+    for (const value_type each : types) {
+        if (!fits_type(each, each) || each.describe().empty())
+            throw std::logic_error{"a type does not fit itself"};
+    }
+    if (edit_distance(plain_spelling(input), "") > 2 * input.size())
+        throw std::logic_error{"a name has grown"};
+    if (input.find("_Z") != string_view::npos) return false;  // the demangler is not ours
+    (void)source_name(string{input});
+    (void)unprobed_entries(input);
+    return !signatures_in(input).empty() || !types.empty();
+}
+
 bool image(string_view input) {
     (void)newer_ptx_message(input, "12.0");
+    (void)describe_targets(input);
     if (input.starts_with(bitcode_magic)) {
         const auto whole = [&] { return image_reader{input, "it", {}}.check_bitcode(), true; };
         return unless_refused(whole).has_value();
@@ -227,6 +245,11 @@ std::vector<test::fuzz_target> test::fuzz_targets() {
           string{archive_magic} + string(48, ' ') + "3         `\nabc\n",
           string{bitcode_magic} + "\1\0\0\0\1\0\0\0word"s, string{lto_ir_magic},
           "// tools, release 13.0\r\n.version 9.0\n.target sm_90 // \xC3\xA9\n"}},
+        {"signatures",
+         signatures,
+         {"void n::k<64u, (e)1>(float const* restrict, a<int, b(c)>**, unsigned int)",
+          ".u8 cudrive_kernel1kIPFvfEE;\n.entry k(\n.param .u64 .ptr a,\n.param .align 4 .b8 "
+          "b[8]\n)\n.entry e()"}},
         {"flags",
          flags,
          {"-I\nfolder\n-I=other\n-DA=__TIME__\n--pre-include x.h\n--std=c++17",

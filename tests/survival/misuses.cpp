@@ -10,6 +10,9 @@
 #include <cudrive/notify.hpp>
 #include <cudrive/texture.hpp>
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 #include <array>
 #include <string>
 #include <vector>
@@ -39,6 +42,25 @@ void launching(double real, int whole) {
     launch(on, untyped, {}, host);                 // says: a buffer, a span or a trivially copyable
 }
 
+void halves(const kernel<void(__half, int)>& take, device_buffer<__half>& all, __half one, __nv_bfloat16 other) {
+    launch(on, take, {}, one, 1);
+    launch(on, take, {}, 1e9, 1);                  // says: would narrow
+    launch(on, take, {}, other, 1);                // says: would narrow
+    launch(on, take, {}, one, one);                // says: would narrow
+    cudrive::fill(on, all, one);
+    cudrive::fill(on, all, {});
+    cudrive::fill(on, all, 1e9);                   // says: would narrow
+}
+
+struct pairs { __half2 a; __nv_bfloat162 b; };
+void half_pairs(const kernel<void(__half2*, __half2, pairs)>& take, pairs both) {
+    device_buffer<__half2> all{on, 8};
+    const pinned_buffer<pairs> more{on, 8};
+    cudrive::fill(on, all, both.a);
+    launch(on, take, {}, all, both.a, both);
+    launch(on, untyped, {}, more, both.b, both);
+}
+
 void signatures() {
     (void)sizeof(kernel<int(float*)>);             // says: has the form void(Parameters...)
     (void)sizeof(kernel<float*>);                  // says: has the form void(Parameters...)
@@ -50,8 +72,8 @@ void copying() {
     copy(on, fixed, floats);
     cudrive::copy(on, floats, ints);               // concept: copyable_to
     cudrive::copy(on, floats, fixed);              // concept: copyable_to
-    cudrive::copy(on, host, floats);               // concept: gpu_memory
-    cudrive::copy(on, floats, host);               // concept: gpu_memory
+    cudrive::copy(on, host, floats);               // says: needs copy_blocking
+    cudrive::copy(on, floats, host);               // says: needs copy_blocking
     copy_blocking(on, host, ints);                 // concept: copyable_to
     cudrive::fill(on, host, 1.0F);                 // concept: gpu_memory
     prefetch(on, floats);                          // concept: managed_memory
@@ -67,9 +89,9 @@ void elements() {
 
 void graphs(const graph& built, const executable_graph& replay) {
     const auto node = built.add_kernel({}, typed, {}, floats, 1U);
-    built.add_kernel({}, typed, {}, ints, 1U);     // says: does not fit its parameter
+    built.add_kernel({}, typed, {}, 'x', 1U);      // says: does not fit its parameter
     set_arguments(replay, node, floats);           // says: one argument for each of its parameters
-    set_arguments(replay, node, floats, 1.5);      // says: would narrow
+    set_arguments(replay, node, floats, 1.5F);     // says: would narrow
     built.add_copy({}, floats, ints);              // concept: copyable_to
 }
 

@@ -1,4 +1,5 @@
-# What `meson install` leaves: the headers, and files for pkg-config and CMake.
+# What `meson install` leaves: the headers, cudrive-embed, and files for pkg-config and CMake.
+install_data('../cudrive-embed', install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')
 install_subdir('../../include/cudrive', install_dir: get_option('includedir'))
 
 import('pkgconfig').generate(
@@ -18,6 +19,7 @@ foreach name : ['cudriveConfig.cmake', 'cudriveConfigVersion.cmake']
       'VERSION': meson.project_version(),
       'CONFIG_DIR': get_option('prefix') / get_option('datadir') / 'cmake/cudrive',
       'INCLUDE_DIR': get_option('prefix') / get_option('includedir'),
+      'BIN_DIR': get_option('prefix') / get_option('bindir'),
       'TOOLKIT_INCLUDE': toolkit_include,
     },
     install_dir: get_option('datadir') / 'cmake/cudrive',

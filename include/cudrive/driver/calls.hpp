@@ -203,6 +203,9 @@ inline constexpr auto KernelGetParamInfo =
     api::at_version<"cuKernelGetParamInfo", 12040,
                     CUresult(CUkernel, std::size_t, std::size_t*, std::size_t*)>;
 
+inline constexpr auto KernelGetName =
+    api::at_version<"cuKernelGetName", 12030, CUresult(const char**, CUkernel)>;
+
 inline constexpr auto LibraryGetKernelCount =
     api::at_version<"cuLibraryGetKernelCount", 12040, CUresult(unsigned*, CUlibrary)>;
 

@@ -111,7 +111,7 @@ public:
     template <gpu_memory Memory>
         requires(!std::is_const_v<detail::element_of<Memory>>)
     graph_node add_fill(const graph_dependencies& after, Memory&& memory,
-                        const detail::element_of<Memory>& value) const {
+                        const detail::fill_value<Memory>& value) const {
         detail::node_builder op{state_, after, "adding a fill node"};
         return detail::submit_fill(op, memory, value);
     }

@@ -137,7 +137,7 @@ void set_copy(detail::with_location<executable_graph> in, const graph_node& node
 template <gpu_memory Memory>
     requires(!std::is_const_v<detail::element_of<Memory>>)
 void set_fill(detail::with_location<executable_graph> in, const graph_node& node, Memory&& memory,
-              const detail::element_of<Memory>& value) {
+              const detail::fill_value<Memory>& value) {
     detail::node_change op{in, node, "changing a fill node"};
     detail::submit_fill(op, memory, value);
 }

@@ -15,6 +15,7 @@
 #include <cudrive/jit/detail/compiler_use.hpp>
 #include <cudrive/jit/detail/header_survey.hpp>
 #include <cudrive/jit/detail/nvrtc_program.hpp>
+#include <cudrive/jit/detail/precompiled_headers.hpp>
 #include <cudrive/jit/detail/tool_call.hpp>
 #include <cudrive/jit/detail/toolkit_headers.hpp>
 #include <cudrive/jit/image.hpp>
@@ -25,6 +26,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace cudrive::inline v2 {
 
@@ -58,19 +60,32 @@ jit::image compile_source(const arch& target, const jit::header& source,
     }
 
     const command_line<Deferred> line{target, how, where};
-    const auto take_survey = [&] {
-        return header_survey<Deferred>{source, how, line, nvrtc_toolkit<Deferred>(), where};
+    const auto take_survey = [&](bool only_headers = false) {
+        return header_survey<Deferred>{source, how,         line, nvrtc_toolkit<Deferred>(),
+                                       where,  only_headers};
     };
     const auto survey = take_survey();
-    const auto run = [&] {
+    const auto run = [&](const std::vector<std::string>& more_flags) {
         const compiler_use<compiler::nvrtc> really_running{where};
-        return std::make_shared<const compiled_code>(
-            nvrtc_program<Deferred>::compile(survey.input(), how, nvrtc));
+        nvrtc_input input = survey.input();
+        input.flags.insert(input.flags.end(), more_flags.begin(), more_flags.end());
+        return nvrtc_program<Deferred>::compile(input, how, nvrtc);
     };
-    if (!survey.cacheable()) return access::make<jit::image>(run(), how.output, target, false);
+    if (!survey.cacheable()) {
+        return access::make<jit::image>(std::make_shared<const compiled_code>(run({})), how.output,
+                                        target, false);
+    }
 
-    auto [content, hit] = code_cache<Deferred>::self(where).get(survey.key(), how.stop, where, [&] {
-        shared_code made = run();
+    code_cache<Deferred>& cache = code_cache<Deferred>::self(where);
+    const auto headers_key = [&] {
+        const auto now = take_survey(/*only_headers=*/true);
+        return now.untouched_since(survey) ? now.key() : std::string{};
+    };
+    auto [content, hit] = cache.get(survey.key(), how.stop, where, [&] {
+        using precompiled = precompiled_headers<Deferred>;
+        auto made = std::make_shared<const compiled_code>(
+            precompiled::possible() ? precompiled::self().compile(cache, run, headers_key)
+                                    : run({}));
         // NVRTC read the files for itself, and they may have changed since they were hashed.
         return cache_product{std::move(made), take_survey().same_as(survey)};
     });

@@ -2,6 +2,8 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
+#include <cudrive/core/gpu_copyable.hpp>
+#include <cudrive/kernel/detail/value_type.hpp>
 #include <cudrive/kernel/kernel_argument.hpp>
 #include <cudrive/kernel/library.hpp>
 #include <cudrive/kernel/untyped_kernel.hpp>
@@ -25,12 +27,12 @@ class kernel {
 /// It is an `untyped_kernel` whose arguments are checked at compile time.
 template <class... Params>
 class kernel<void(Params...)> : public untyped_kernel {
-    static_assert((std::is_trivially_copyable_v<Params> && ...),
+    static_assert((is_gpu_copyable<Params> && ...),
                   "cudrive: a kernel's parameters are trivially copyable values, not references");
 
 public:
     /// Finds and loads the kernel. Throws if its parameters differ from these in number or size,
-    /// which is all that the driver knows of them.
+    /// or in type wherever its symbol or its image tells that.
     kernel(const library& code, std::string_view symbol,
            std::source_location where = std::source_location::current())
         : kernel{untyped_kernel{code, symbol, where}, where} {}
@@ -42,9 +44,11 @@ public:
         static constexpr std::array<std::size_t, sizeof...(Params)> sizes{
             detail::parameter_size<Params>...};
         const std::string doing = detail::concat("checking the signature of '", name(), "'");
-        detail::access::state(untyped())->check_sizes(sizes.size(),
-                                                      [](std::size_t i) { return sizes.at(i); },
-                                                      {.doing = doing, .where = where});
+        const detail::call_site site{.doing = doing, .where = where};
+        const detail::kernel_state& state = *detail::access::state(untyped());
+        state.check_sizes(sizes.size(), [](std::size_t i) { return sizes.at(i); }, site);
+        [[maybe_unused]] std::size_t index = 0;
+        (state.check_type(index++, detail::type_of<Params>(), site), ...);
     }
 
     /// The same kernel without its signature.

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cudrive/core/access.hpp>
+#include <cudrive/core/gpu_copyable.hpp>
+#include <cudrive/kernel/detail/value_type.hpp>
 #include <cudrive/lifetime/record.hpp>
 #include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
@@ -22,7 +24,7 @@ namespace detail {
 template <class Arg>
 decltype(auto) untyped_value(const Arg& arg) noexcept {
     if constexpr (gpu_memory<Arg>) {
-        return static_cast<const void*>(arg.data());
+        return arg.data();
     } else if constexpr (tracked_handle<Arg>) {
         return arg.native();
     } else {
@@ -31,8 +33,20 @@ decltype(auto) untyped_value(const Arg& arg) noexcept {
 }
 
 template <class Arg>
-concept untyped_argument = gpu_memory<Arg> || tracked_handle<Arg> ||
-                           (std::is_trivially_copyable_v<Arg> && !std::is_array_v<Arg>);
+concept untyped_argument =
+    gpu_memory<Arg> || tracked_handle<Arg> || (is_gpu_copyable<Arg> && !std::is_array_v<Arg>);
+
+/// The type of an argument that is not converted. A number that both signs have may go as either.
+template <class Value>
+constexpr value_type type_of_value(const Value& value) noexcept {
+    value_type type = type_of<Value>();
+    if constexpr (std::is_integral_v<Value> && !std::is_same_v<Value, bool>) {
+        if (type.base != value_type::family::address &&
+            static_cast<std::make_signed_t<Value>>(value) >= 0)
+            type.base = value_type::family::integer;
+    }
+    return type;
+}
 
 /// The bytes of a value that a kernel gets. A view ends with its reference, which stays behind.
 template <class Value>
@@ -57,6 +71,7 @@ public:
                     std::source_location where = std::source_location::current())
         : state_{detail::keep_resource(arg, {.doing = "listing an argument", .where = where})} {
         store(detail::bytes_of(detail::untyped_value(arg)));
+        type_ = detail::type_of_value(detail::untyped_value(arg));
     }
 
     /// A value given as its bytes.
@@ -75,6 +90,10 @@ public:
 private:
     friend detail::access;
 
+    friend detail::value_type type_of_value(const kernel_argument& listed) noexcept {
+        return listed.type_;
+    }
+
     kernel_argument() = default;
 
     [[nodiscard]] const detail::used_resource& used_resource() const noexcept { return state_; }
@@ -87,6 +106,7 @@ private:
 
     alignas(16) std::array<std::byte, 16> small_{};
     std::size_t small_size_ = 0;
+    detail::value_type type_;
     std::vector<std::byte> large_;
     detail::used_resource state_;
 };

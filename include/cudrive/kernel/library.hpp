@@ -4,11 +4,14 @@
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/file.hpp>
 #include <cudrive/driver/address.hpp>
-#include <cudrive/driver/driver_state.hpp>
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
 #include <cudrive/gpu/detail/image.hpp>
-#include <cudrive/lifetime/handle_resource.hpp>
+#include <cudrive/gpu/detail/image_targets.hpp>
+#include <cudrive/gpu/device.hpp>
+#include <cudrive/kernel/detail/library_state.hpp>
+#include <cudrive/kernel/detail/signatures.hpp>
+#include <cudrive/kernel/detail/symbols.hpp>
 #include <cudrive/loader/driver_library.hpp>
 #include <cudrive/loader/symbol.hpp>
 #include <cudrive/memory/span.hpp>
@@ -16,7 +19,6 @@
 #include <cuda.h>
 
 #include <array>
-#include <atomic>
 #include <concepts>
 #include <cstddef>
 #include <source_location>
@@ -28,51 +30,6 @@
 
 namespace cudrive::inline v2 {
 
-namespace detail {
-
-struct library_state final : handle_resource<CUlibrary> {
-    library_state(context_state& home, CUlibrary borrowed)
-        : handle_resource{home, release_mode::stalling} {
-        handle = borrowed;
-    }
-
-    /// The driver would load each when it is first needed, and wait for the running kernels then.
-    void load_kernels(const call_site& site) const {
-        if (!cu::LibraryEnumerateKernels.available()) return;
-        unsigned count = 0;
-        site.call(cu::LibraryGetKernelCount, &count, handle);
-        if (count == 0) return;
-        std::vector<CUkernel> kernels(count);
-        site.call(cu::LibraryEnumerateKernels, kernels.data(), count, handle);
-        for (CUkernel each : kernels) {
-            CUfunction loaded = nullptr;
-            cu::KernelGetFunction(&loaded, each);  // one that fails says so if it is ever bound
-        }
-    }
-
-    void dispose() noexcept override {
-        if (context->status().intact()) {
-            for (const auto& each : context->device->owner->devices({})) each->batches.forget(this);
-        }
-        handle_resource::dispose();
-    }
-
-    /// False only if its image shows that it never calls `printf`.
-    bool may_print = true;
-    /// One of its kernels has been allowed less shared memory than before.
-    std::atomic<bool> shared_bytes_lowered{false};
-    /// It lives here because the driver may assemble PTX again, for another context.
-    std::array<char, 4096> assembler_log{};
-};
-
-/// `name` as the driver takes it, which would otherwise stop at a zero byte.
-inline std::string symbol_name(std::string_view name, const call_site& site) {
-    refuse_zero_byte(name, site.where, site.subject(), ": the name has a zero byte in it");
-    return std::string{name};
-}
-
-}  // namespace detail
-
 /// Loaded device code. Copies and kernels share it, and any thread may use it. Loading waits for
 /// running kernels and holds up launches meanwhile, so do it at start-up. Binding a kernel then
 /// holds up nothing, from CUDA 12.4 on.
@@ -83,6 +40,11 @@ public:
             std::source_location where = std::source_location::current())
         : library{home, std::string_view{reinterpret_cast<const char*>(image.data()), image.size()},
                   where} {}
+
+    /// The same from an array of `unsigned char`, such as `cudrive-embed` or `xxd` makes.
+    library(const cudrive::context& home, std::span<const unsigned char> image,
+            std::source_location where = std::source_location::current())
+        : library{home, std::as_bytes(image), where} {}
 
     /// The same from characters, such as PTX text.
     library(const cudrive::context& home, std::string_view image,
@@ -122,6 +84,16 @@ public:
     /// The context that it was loaded in.
     [[nodiscard]] cudrive::context context() const noexcept {
         return detail::access::make<cudrive::context>(*state_->context);
+    }
+
+    /// The names of its kernels as their source has them, such as "attend<64>". Needs a driver for
+    /// CUDA 12.4.
+    [[nodiscard]] std::vector<std::string> kernel_names(
+        std::source_location where = std::source_location::current()) const {
+        std::vector<std::string> names =
+            state_->symbols(detail::operation{*state_->context, "listing kernels", where});
+        for (std::string& each : names) each = detail::source_name(each);
+        return names;
     }
 
     /// A `__device__` or `__constant__` variable, as elements of `T`. It is a view of the library.
@@ -169,6 +141,11 @@ private:
                 const std::string release = detail::version_text(detail::driver_library.version());
                 op.fail(function, result, " (", detail::newer_ptx_message(code, release), ")");
             }
+            if (result == CUDA_ERROR_NO_BINARY_FOR_GPU ||
+                std::string_view{log.data()}.find(".target is higher") != std::string::npos) {
+                op.fail(function, result, " (it has ", detail::describe_targets(code),
+                        ", and the GPU is ", home.device().arch(where).name(), ")");
+            }
             if (log.front() == '\0') op.fail(function, result);
             op.fail(function, result, " (", log.data(), ")");
         };
@@ -179,9 +156,9 @@ private:
                                options.data(), values.data(), 2, nullptr, nullptr, 0));
         state_->own(detail::cu::LibraryUnload);
         state_->held_bytes = code.size();
-        // A fatbin may be compressed.
         state_->may_print =
-            code.starts_with(detail::fatbin_magic) || code.find("vprintf") != std::string::npos;
+            !detail::is_uncompressed(code) || code.find("vprintf") != std::string::npos;
+        state_->signatures = detail::signatures_in(code);
 
         // The driver accepts any image at first. Asking for the module brings out its faults.
         CUmodule module = nullptr;

@@ -28,7 +28,8 @@ namespace cudrive::inline v2 {
 /// that were found by the same name in the same library.
 class untyped_kernel {
 public:
-    /// Finds the kernel by its name in the compiled code, and loads it.
+    /// Finds the kernel by its symbol or by its name in the source, such as "llm::rope" or
+    /// "attend<64>", and loads it.
     untyped_kernel(const library& code, std::string_view symbol,
                    std::source_location where = std::source_location::current())
         : untyped_kernel{code, code.context(), symbol, where} {}

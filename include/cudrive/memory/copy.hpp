@@ -87,6 +87,15 @@ void copy(const stream& on, From&& from, To&& to,
     detail::submit_copy(op, from, to);
 }
 
+/// Does not compile, and says what to use instead.
+template <class From, class To>
+    requires(host_range<From> && !gpu_memory<From> && gpu_memory<To>) ||
+            (gpu_memory<From> && host_range<To> && !gpu_memory<To>)
+void copy(const stream& /*on*/, From&& /*from*/, To&& /*to*/) {
+    static_assert(gpu_memory<From> && gpu_memory<To>,
+                  "cudrive: ordinary host memory needs copy_blocking, io::upload or io::download");
+}
+
 /// Copies to or from any contiguous host memory, after the work already in `on`, and blocks until
 /// that is done.
 template <class From, class To>

@@ -90,7 +90,7 @@ auto submit_fill(Target& target, Memory& memory, const element_of<Memory>& value
 /// every four, as zeros do; otherwise one for each four bytes of it, and about log2(size) copies.
 template <gpu_memory Memory>
     requires(!std::is_const_v<detail::element_of<Memory>>)
-void fill(const stream& on, Memory&& memory, const detail::element_of<Memory>& value,
+void fill(const stream& on, Memory&& memory, const detail::fill_value<Memory>& value,
           std::source_location where = std::source_location::current()) {
     detail::stream_operation op{detail::timeline_of(on), "filling", where,
                                 detail::batch_place::listed};

@@ -1,6 +1,7 @@
 /// What `copy`, `fill` and `launch` accept as memory.
 #pragma once
 
+#include <cudrive/core/gpu_copyable.hpp>
 #include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/span.hpp>
 
@@ -21,6 +22,23 @@ concept tracked_handle = tracked<Object> && requires(const Object& object) { obj
 /// The element of any contiguous memory, with its `const`.
 template <class Memory>
 using element_of = std::remove_pointer_t<decltype(std::data(std::declval<Memory&>()))>;
+
+/// A parameter that takes a half and nothing else, which would convert to one without a word.
+template <class Half>
+struct exact_half : Half {
+    exact_half() : Half{} {}
+
+    template <class Given>
+    exact_half(const Given& value) {  // NOLINT(*-explicit-*)
+        static_assert(std::same_as<Given, Half>,
+                      "cudrive: converting this to a half would narrow: do that yourself");
+        if constexpr (std::same_as<Given, Half>) Half::operator=(value);
+    }
+};
+
+/// The type of the value that `Memory` is filled with.
+template <class Memory, class T = element_of<Memory>>
+using fill_value = std::conditional_t<half_type<T>, exact_half<T>, T>;
 
 }  // namespace detail
 

@@ -2,6 +2,7 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
+#include <cudrive/core/gpu_copyable.hpp>
 #include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/memory_kind.hpp>
 
@@ -18,7 +19,7 @@ namespace cudrive::inline v2 {
 /// What can be in a buffer: a type that copies as bytes. Spans and tensor maps cannot, since they
 /// have a part that is only for the host.
 template <class T>
-concept gpu_element = std::is_trivially_copyable_v<T> && !std::is_volatile_v<T> &&
+concept gpu_element = is_gpu_copyable<std::remove_const_t<T>> && !std::is_volatile_v<T> &&
                       alignof(T) <= 256 && !detail::tracked_view<T>;
 
 /// A view of memory that the GPU can reach; use `device_span`, `pinned_span` and `managed_span`. It

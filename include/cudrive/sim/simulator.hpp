@@ -2,6 +2,7 @@
 
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
+#include <cudrive/core/gpu_copyable.hpp>
 #include <cudrive/core/immortal.hpp>
 #include <cudrive/core/immovable.hpp>
 #include <cudrive/core/process.hpp>
@@ -61,7 +62,7 @@ public:
 
     /// Registers a global variable. Each library gets a copy of its own.
     template <class T>
-        requires std::is_trivially_copyable_v<T>
+        requires is_gpu_copyable<T>
     simulator& global(std::string_view name, const T& initial) {
         const auto bytes = std::as_bytes(std::span{&initial, 1});
         const std::scoped_lock lock{machine_->mutex};

@@ -9,7 +9,9 @@
 #include <cudrive/jit/detail/disk_cache.hpp>
 #include <cudrive/jit/detail/memory_cache.hpp>
 
+#include <algorithm>
 #include <condition_variable>
+#include <cstddef>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -82,6 +84,17 @@ public:
         return std::exchange(limits_, limits);
     }
 
+    [[nodiscard]] jit::cache_limits limits() {
+        const std::lock_guard lock{mutex_};
+        return limits_;
+    }
+
+    /// Says how much of the disk's limit goes to files other than entries.
+    void set_aside(std::size_t bytes) {
+        const std::lock_guard lock{mutex_};
+        set_aside_ = bytes;
+    }
+
     void set_folder(std::string path) {
         const std::lock_guard lock{mutex_};
         folder_ = path.empty() ? default_cache_folder() : std::move(path);
@@ -96,7 +109,7 @@ public:
     [[nodiscard]] disk_cache<Deferred> disk() {
         std::unique_lock lock{mutex_};
         const std::string path = folder_;
-        const auto max_bytes = limits_.disk_bytes;
+        const auto max_bytes = limits_.disk_bytes - std::min(set_aside_, limits_.disk_bytes / 2);
         lock.unlock();
         return {path, max_bytes};
     }
@@ -130,6 +143,7 @@ private:
     std::map<std::string, std::shared_ptr<job>> jobs_;
     memory_cache<Deferred> memory_;
     jit::cache_limits limits_;
+    std::size_t set_aside_ = 0;
     std::string folder_ = default_cache_folder();
 };
 

@@ -52,6 +52,7 @@ public:
     std::vector<std::string> pre_includes;
     bool searches_beside_includer = true;
     bool records_working_folder = false;
+    bool takes_host_functions = false;
     bool cacheable = true;
 
 private:
@@ -83,7 +84,6 @@ private:
             " --builtin-initializer-list -builtin-initializer-list"
             " --disable-warnings -w --warning-as-error -Werror --restrict -restrict"
             " --Wreorder -Wreorder --Wno-deprecated-gpu-targets -Wno-deprecated-gpu-targets"
-            " --device-as-default-execution-space -default-device"
             " --device-int128 -device-int128 --device-float128 -device-float128"
             " --optimization-info -opt-info --display-error-number -err-no"
             " --no-display-error-number -no-err-no --diag-error -diag-error"
@@ -148,6 +148,8 @@ private:
             language_chosen_ = true;
         } else if (among(name, " --no-source-include -no-source-include ")) {
             searches_beside_includer = false;
+        } else if (among(name, " --device-as-default-execution-space -default-device ")) {
+            takes_host_functions = true;
         } else if (among(name, " --device-debug -G --generate-line-info -lineinfo ")) {
             records_working_folder = true;
         } else if (assembler ? !are_self_contained_for_assembler(value)

@@ -6,6 +6,7 @@
 #include <cudrive/core/os/path.hpp>
 #include <cudrive/core/os/private_folder.hpp>
 #include <cudrive/core/os/types.hpp>
+#include <cudrive/core/scope_guard.hpp>
 #include <cudrive/jit/detail/cache_entry.hpp>
 #include <cudrive/jit/detail/sha256.hpp>
 
@@ -88,7 +89,24 @@ public:
         if (!written || counted == 0 || length_of(tally) > max_blocks_) trim(tally, pending);
     }
 
+    /// Has `write(path)` make a file, which may be as large as all the entries. It then has no
+    /// name, and vanishes when it is closed. None if there is no place for it.
+    template <class Write>
+    [[nodiscard]] os::file unnamed_file(const Write& write) const {
+        const os::private_folder pending{entries_, "pending"};
+        if (!pending || !os::may_write(max_blocks_ * block_bytes)) return {};
+        const std::string name = draft_name("unnamed");
+        const scope_exit unname{[&] { pending.remove(name); }};
+        write(pending.own_path() + '/' + name);
+        return pending.open(name, os::opening::read);
+    }
+
 private:
+    static std::string draft_name(std::string_view start) {
+        return concat(start, ".", os::process_id(), ".",
+                      std::chrono::steady_clock::now().time_since_epoch().count());
+    }
+
     static std::size_t blocks_for(std::size_t bytes) noexcept {
         return (bytes + block_bytes - 1) / block_bytes;
     }
@@ -107,9 +125,7 @@ private:
     /// There is no fsync: what a power cut tears fails its checksum.
     [[nodiscard]] bool publish(const os::private_folder& pending, const std::string& entry,
                                std::string_view bytes) const {
-        const std::string draft =
-            concat(entry, ".", os::process_id(), ".",
-                   std::chrono::steady_clock::now().time_since_epoch().count());
+        const std::string draft = draft_name(entry);
         os::file file = pending.open(draft, os::opening::create);
         if (!file) return false;
         if (append_all(file, bytes) && file.close()) {

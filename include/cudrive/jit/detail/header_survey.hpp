@@ -12,6 +12,8 @@
 #include <cudrive/jit/detail/file_names.hpp>
 #include <cudrive/jit/detail/include_scanner.hpp>
 #include <cudrive/jit/detail/nvrtc_program.hpp>
+#include <cudrive/jit/detail/signature_probe.hpp>
+#include <cudrive/jit/detail/standard_headers.hpp>
 #include <cudrive/jit/detail/toolkit_headers.hpp>
 
 #include <algorithm>
@@ -35,13 +37,16 @@ inline std::string working_folder() {
 }
 
 /// Follows a source's includes as NVRTC will: headers in memory by their exact names, then for a
-/// quoted name the includer's folder, then the search path. It yields the cache's key.
+/// quoted name the includer's folder, then the search path. Our standard headers come between the
+/// user's folders and the toolkit's. It yields the cache's key.
 template <class Deferred = void>
 class header_survey {
 public:
+    /// With `only_headers`, the key leaves out the source after its first directives, and so is the
+    /// same for the variants of a kernel.
     header_survey(const jit::header& outermost, const jit::compile_options& how,
                   const command_line<Deferred>& line, const toolkit_headers<Deferred>& toolkit,
-                  std::source_location where)
+                  std::source_location where, bool only_headers = false)
         : how_{&how},
           line_{&line},
           toolkit_{&toolkit},
@@ -55,7 +60,8 @@ public:
         }
         key_.add("compiled").add(toolkit.compiler).add_all(toolkit.folders);
         key_.add_all(line.flags).add_all(line.folders).add_all(line.pre_includes);
-        key_.add_all(how.name_expressions).add(little_endian(static_cast<unsigned>(how.output)));
+        if (!only_headers) key_.add_all(how.name_expressions);
+        key_.add(little_endian(static_cast<unsigned>(how.output)));
 
         const bool renamed = !how.name.empty() && how.name != outermost.name;
         texts_.push_back({outermost.name, (renamed ? naming(how.name) : "") + outermost.text});
@@ -69,7 +75,12 @@ public:
                  clean_source(each.text, concat("the header '", each.name, "'"), where)});
         }
         key_.add(little_endian(texts_.size()));
-        for (const text& each : texts_) key_.add(each.path).add(each.content);
+        for (const text& each : texts_) {
+            const bool cut = only_headers && &each == &texts_.front();
+            const std::size_t length =
+                cut ? include_scanner<Deferred>::scan(each.content).preamble : std::string::npos;
+            key_.add(each.path).add(std::string_view{each.content}.substr(0, length));
+        }
 
         for (const std::string& name : line.pre_includes) pre_includes_.push_back(find(name, ""));
         do {
@@ -86,24 +97,30 @@ public:
     [[nodiscard]] std::string key() const { return key_.key(); }
 
     /// Whether no file was touched between the two surveys, even to be put back as it was.
+    [[nodiscard]] bool untouched_since(const header_survey& earlier) const {
+        return cacheable_ && stamps_ == earlier.stamps_;
+    }
+
     [[nodiscard]] bool same_as(const header_survey& earlier) const {
-        return cacheable_ && stamps_ == earlier.stamps_ && key() == earlier.key();
+        return untouched_since(earlier) && key() == earlier.key();
     }
 
     /// NVRTC misreads some files, and some names. If one is reached, all the user's files are
     /// handed over in memory, cleaned, and each `#include` is pointed at the file's full path.
+    /// Those of standard headers are pointed at ours: under their own names, ours would hide the
+    /// toolkit's files of the same names from each other.
     [[nodiscard]] nvrtc_input input() const {
         nvrtc_input made{.flags = line_->flags};
         for (const place& each : search_path_)
             made.flags.push_back("--include-path=" + readable_folder(each.folder));
         for (std::size_t i = 0; i < pre_includes_.size(); ++i) {
-            const bool redirect = needs_cleaning_ && pre_includes_[i] != nullptr;
+            const bool redirect = pre_includes_[i] != nullptr && is_handed_over(*pre_includes_[i]);
             made.flags.push_back("--pre-include=" + (redirect ? name_in_memory(*pre_includes_[i])
                                                               : line_->pre_includes[i]));
         }
         for (const text& each : texts_) {
-            if (each.on_disk && !needs_cleaning_) break;
-            jit::header given{each.path, needs_cleaning_ ? redirected(each) : each.content};
+            if (!is_handed_over(each)) continue;
+            jit::header given{each.path, redirected(each)};
             if (each.on_disk || &each == &texts_.front()) given.name = name_in_memory(each);
             if (would_be_garbled(each.path) || each.path.starts_with('-') || has_quote(each.path)) {
                 given.text.insert(0, naming(each.path));
@@ -114,6 +131,7 @@ public:
                 made.headers.push_back(std::move(given));
             }
         }
+        if (has_c_linkage_) made.probe = signature_probe<Deferred>(kernels_);
         return made;
     }
 
@@ -129,6 +147,19 @@ private:
         bool on_disk = false;
         std::vector<std::pair<header_mention, const text*>> includes{};
     };
+
+    [[nodiscard]] bool is_handed_over(const text& file) const noexcept {
+        return !file.on_disk || needs_cleaning_;
+    }
+
+    /// The text of our header of this name, or null. The toolkit's `cuda.h` is the better one
+    /// where it compiles.
+    [[nodiscard]] const std::string* standard_text(const std::string& name) const {
+        const auto& all = standard_headers<Deferred>::all(nvrtc_library.version());
+        const auto found = all.find(name);
+        if (found == all.end() || (name == "cuda.h" && line_->takes_host_functions)) return nullptr;
+        return &found->second;
+    }
 
     static std::string in_full(const std::string& path) {
         return os::is_absolute(path) ? path : working_folder() + '/' + path;
@@ -153,10 +184,11 @@ private:
         return line_directive(path);
     }
 
-    static std::string redirected(const text& includer) {
+    [[nodiscard]] std::string redirected(const text& includer) const {
         std::string result;
         std::size_t copied = 0;
         for (const auto& [mention, file] : includer.includes) {
+            if (!is_handed_over(*file)) continue;
             result.append(includer.content, copied, mention.begin - copied);
             for (std::size_t i = mention.begin; i < mention.end; ++i) {
                 if (includer.content[i] == '\n') result += "\\\n";
@@ -180,28 +212,44 @@ private:
     void scan(text& includer) {
         scanned_text found = include_scanner<Deferred>::scan(includer.content);
         if (found.unpredictable) cacheable_ = false;
+        has_c_linkage_ = has_c_linkage_ || found.has_c_linkage;
+        kernels_.insert(found.kernels.begin(), found.kernels.end());
         std::optional<std::string> beside;
         if (line_->searches_beside_includer) beside = os::folder_of(includer.path);
         for (header_mention& mention : found.mentions) {
-            const text* file = find(mention.name, mention.quoted ? beside : std::nullopt);
+            const text* file =
+                find(mention.name, mention.quoted ? beside : std::nullopt, mention.included);
             if (file != nullptr && mention.included) {
+                if (includer.on_disk && !file->on_disk) needs_cleaning_ = true;
                 includer.includes.emplace_back(std::move(mention), file);
             }
         }
     }
 
-    /// Adds the outcome of one look-up to the key. Null unless it is a file of the user's.
-    const text* find(const std::string& name, const std::optional<std::string>& beside) {
+    /// Adds the outcome of one look-up to the key. Null unless it is a file of the user's, or a
+    /// standard header that is `included`.
+    const text* find(const std::string& name, const std::optional<std::string>& beside,
+                     bool included = true) {
         if (in_memory_.contains(name)) return nullptr;
         key_.add(name);
         const text* file = nullptr;
+        const std::string* ours = included ? standard_text(name) : nullptr;
         if (os::is_absolute(name)) {
             if (look_at(name, false, file)) return file;
         } else {
             if (beside && look_at(*beside + name, false, file)) return file;
             for (const place& each : search_path_) {
+                if (each.toolkit && ours != nullptr) continue;
                 if (look_at(each.folder + '/' + name, each.toolkit, file)) return file;
             }
+        }
+        if (ours != nullptr) {
+            const text*& made = standard_[name];
+            if (made == nullptr) {
+                key_.add(*ours);
+                made = &texts_.emplace_back(text{"cudrive/std/" + name, *ours});
+            }
+            return made;
         }
         key_.add("");
         return nullptr;
@@ -292,8 +340,11 @@ private:
     bool needs_cleaning_ = false;
 
     std::vector<place> search_path_;
-    std::deque<text> texts_;  ///< the source, the headers in memory, then the files
+    std::deque<text> texts_;  ///< the source, the headers in memory, then those that are reached
     std::set<std::string> in_memory_;
+    std::map<std::string, const text*> standard_;
+    std::set<std::string> kernels_;
+    bool has_c_linkage_ = false;
     std::size_t scanned_ = 0;
     std::map<std::pair<os::file_id, os::file_id>, const text*> files_;
     std::vector<const text*> pre_includes_;

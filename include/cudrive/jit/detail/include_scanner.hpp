@@ -22,7 +22,11 @@ struct scanned_text {
     std::vector<header_mention> mentions;
     /// It has something whose outcome the text does not tell: `#include MACRO`, or `__TIME__`.
     bool unpredictable = false;
-    bool computes_includes = false;  ///< it has `#include MACRO`
+    bool computes_includes = false;            ///< it has `#include MACRO`
+    std::size_t preamble = std::string::npos;  ///< the length of the directives that it begins with
+    bool has_c_linkage = false;                ///< it has `extern "`
+    std::vector<std::string>
+        kernels;  ///< the names of its `__global__` functions, and perhaps others
 };
 
 /// Finds the headers that a text may reach. It evaluates no conditions, so it finds those of every
@@ -104,7 +108,10 @@ private:
         skip_blanks();
         const char c = peek();
         const bool first = std::exchange(line_start_, c == '\n');
-        if (first && (c == '#' || (c == '%' && peek(1) == ':'))) {
+        const bool begins_directive = first && (c == '#' || (c == '%' && peek(1) == ':'));
+        if (first && c != '\n' && !begins_directive)
+            found_.preamble = std::min(found_.preamble, before_splicing(at_));
+        if (begins_directive) {
             at_ += c == '#' ? 1U : 2U;
             directive();
         } else if (c == '"' || c == '\'') {
@@ -113,6 +120,8 @@ private:
             identifier(word());
         } else {
             if (c == '\n') in_macro_ = false;
+            if (c == '{' || c == ';') kernel_depth_ = -1;
+            if (kernel_depth_ >= 0 && (c == '(' || c == ')')) kernel_depth_ += c == '(' ? 1 : -1;
             ++at_;
         }
     }
@@ -148,6 +157,15 @@ private:
             if (peek() != '(') return;
             ++at_;
             header_name(false);
+        } else if (name == "__global__") {
+            kernel_depth_ = in_macro_ ? -1 : 0;
+        } else if (name == "extern") {
+            skip_blanks();
+            found_.has_c_linkage = found_.has_c_linkage || peek() == '"';
+        } else if (kernel_depth_ == 0 && !name.starts_with("__") && name != "noexcept" &&
+                   name != "requires") {
+            const std::size_t next = text_.find_first_not_of(" \t\n", at_);
+            if (next != npos && text_[next] == '(') found_.kernels.emplace_back(name);
         }
     }
 
@@ -175,6 +193,8 @@ private:
     std::size_t at_ = 0;
     bool line_start_ = true;
     bool in_macro_ = false;
+    int kernel_depth_ =
+        -1;  ///< of parentheses since `__global__`; negative outside such a declaration
     scanned_text found_;
 };
 

@@ -8,6 +8,7 @@
 #include <cudrive/jit/compile_options.hpp>
 #include <cudrive/jit/detail/compiler_use.hpp>
 #include <cudrive/jit/detail/locale_keeper.hpp>
+#include <cudrive/jit/detail/signature_probe.hpp>
 #include <cudrive/jit/detail/tool_call.hpp>
 #include <cudrive/jit/image.hpp>
 #include <cudrive/loader/symbol.hpp>
@@ -20,6 +21,7 @@
 #include <source_location>
 #include <stop_token>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <vector>
 
@@ -29,6 +31,7 @@ struct nvrtc_input {
     jit::header source{};
     std::vector<jit::header> headers{};
     std::vector<std::string> flags{};
+    std::string probe{};  ///< to follow the source; see signature_probe.hpp
 };
 
 /// The newest architecture that NVRTC knows, and whose PTX runs on `gpu`.
@@ -68,20 +71,28 @@ public:
                                                const jit::compile_options& how,
                                                const tool_call& tool) {
         const locale_keeper locale{nvrtc_library.version() < 13000};
-        return nvrtc_program{input, tool}.run(input.flags, how);
+        try {
+            return nvrtc_program{input, input.source.text + input.probe, tool}.run(input.flags,
+                                                                                   how);
+        } catch (const jit::compile_error& failure) {
+            // The source may be one that the probe does not suit, or may end in a fault.
+            if (std::string_view{failure.log()}.find(probe_file) == std::string_view::npos) throw;
+        }
+        return nvrtc_program{input, input.source.text, tool}.run(input.flags, how);
     }
 
     ~nvrtc_program() { api::nvrtcDestroyProgram(&handle_); }
 
 private:
-    nvrtc_program(const nvrtc_input& input, const tool_call& tool) : tool_{&tool} {
+    nvrtc_program(const nvrtc_input& input, const std::string& source, const tool_call& tool)
+        : tool_{&tool} {
         std::vector<const char*> names;
         std::vector<const char*> texts;
         for (const jit::header& each : input.headers) {
             names.push_back(tool_->whole(each.name));
             texts.push_back(each.text.c_str());
         }
-        tool_->call(api::nvrtcCreateProgram, &handle_, input.source.text.c_str(),
+        tool_->call(api::nvrtcCreateProgram, &handle_, source.c_str(),
                     tool_->whole(input.source.name), static_cast<int>(names.size()), texts.data(),
                     names.data());
     }
@@ -100,7 +111,16 @@ private:
         compiled_code made;
         append_messages(
             made.log, tool_->fetch(handle_, api::nvrtcGetProgramLogSize, api::nvrtcGetProgramLog));
-        if (result != 0) tool_->reject(api::nvrtcCompileProgram, result, made.log);
+        if (result != 0) {
+            if (made.log.find("open source file") != std::string::npos)
+                append_messages(made.log, places_searched(flags));
+            tool_->reject(api::nvrtcCompileProgram, result, made.log);
+        }
+
+#if CUDA_VERSION >= 12080
+        if (flags.back().starts_with("--create-pch="))
+            tool_->call(api::nvrtcGetPCHCreateStatus, handle_);
+#endif
 
         made.code = output(how.output);
         if (made.code.empty()) {
@@ -108,12 +128,26 @@ private:
                    "compiling gave no code of the kind asked for: choose it with "
                    "compile_options::output, not with a flag such as -dlto");
         }
+        if (how.output == jit::format::cubin)
+            made.code += unprobed_entries(output(jit::format::ptx));
         for (const std::string& expression : how.name_expressions) {
             const char* lowered = nullptr;
             tool_->call(api::nvrtcGetLoweredName, handle_, expression.c_str(), &lowered);
             made.names.push_back({expression, lowered});
         }
         return made;
+    }
+
+    static std::string places_searched(const std::vector<std::string>& flags) {
+        constexpr std::string_view option = "--include-path=";
+        std::string text =
+            "cudrive looked among compile_options::headers, beside the including file "
+            "for a quoted name, among its standard headers, and in:";
+        for (const std::string& flag : flags) {
+            if (flag.starts_with(option)) text += concat("\n  ", flag.substr(option.size()));
+        }
+        return text.ends_with(':') ? text + " no folder, since the toolkit's headers were not found"
+                                   : text;
     }
 
     void watch_for_stop() {

@@ -3,6 +3,7 @@
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/driver/operation.hpp>
+#include <cudrive/kernel/detail/value_type.hpp>
 #include <cudrive/kernel/kernel_attributes.hpp>
 #include <cudrive/kernel/library.hpp>
 #include <cudrive/lifetime/queue_depth.hpp>
@@ -39,13 +40,7 @@ struct kernel_state final : counted {
         const std::string doing = concat("binding the kernel '", name, "'");
         const auto op = operation::inside(*context, doing, where);
 
-        const CUresult found =
-            try_call(cu::LibraryGetKernel, &handle, code.native(), symbol_name(name, op).c_str());
-        if (found == CUDA_ERROR_NOT_FOUND) {
-            op.fail(cu::LibraryGetKernel, found,
-                    " (the library has none of that name; is it declared extern \"C\"?)");
-        }
-        op.check(cu::LibraryGetKernel, found);
+        types = used_library().parameter_types(used_library().find_kernel(handle, symbol, op));
         // If the library has not loaded the code, this does. Else the first launch would stall.
         op.call(cu::KernelGetFunction, &function, handle);
         op.call(cu::FuncGetAttribute, &max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
@@ -61,6 +56,7 @@ struct kernel_state final : counted {
             parameters.push_back(next);
             weight = queue_depth::of_launch(next.offset + next.size);
         }
+        if (knows_parameters && types.size() != parameters.size()) types.clear();
     }
 
     /// Throws unless `count` values, whose sizes `size_of(i)` gives, fit the parameters.
@@ -79,6 +75,13 @@ struct kernel_state final : counted {
         }
     }
 
+    /// Throws if the parameter at `index` is known, and `given` does not fit it.
+    void check_type(std::size_t index, value_type given, const call_site& site) const {
+        if (index >= types.size() || fits_type(given, types[index])) return;
+        site.refuse(std::errc::invalid_argument, "its parameter ", index + 1, " is ",
+                    types[index].describe(), ", not ", given.describe());
+    }
+
     [[nodiscard]] library_state& used_library() const noexcept { return *access::state(code); }
 
     library code;
@@ -91,6 +94,7 @@ struct kernel_state final : counted {
     int max_threads = 0;
     bool knows_parameters = false;
     std::vector<kernel_parameter> parameters;
+    std::vector<value_type> types;  // of those; empty if they are not known
     mutable std::atomic<launch_limits> limits{launch_limits{}};
 };
 

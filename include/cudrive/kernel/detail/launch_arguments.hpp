@@ -1,6 +1,7 @@
 /// How a launch becomes a command, with the array of addresses that the driver takes.
 #pragma once
 
+#include <cudrive/core/gpu_copyable.hpp>
 #include <cudrive/kernel/detail/kernel_state.hpp>
 #include <cudrive/kernel/kernel_argument.hpp>
 #include <cudrive/kernel/launch_config.hpp>
@@ -35,15 +36,29 @@ template <class Arg, class Param>
 concept fits_as_handle =
     tracked_handle<Arg> && std::same_as<decltype(std::declval<Arg>().native()), Param>;
 
+/// NVIDIA's halves convert to and from any number.
+template <class Arg, class Param>
+concept narrows_half = !std::same_as<std::remove_cvref_t<Arg>, Param> &&
+                       (half_type<Param> || (half_type<Arg> && !std::is_floating_point_v<Param>));
+
 /// Other values must convert without loss.
 template <class Arg, class Param>
 concept fits_as_value =
-    !std::is_array_v<std::remove_reference_t<Arg>> && std::convertible_to<Arg, Param> &&
+    !std::is_array_v<std::remove_reference_t<Arg>> && !narrows_half<Arg, Param> &&
+    std::convertible_to<Arg, Param> &&
     (std::is_class_v<Param> || requires(Arg&& arg) { Param{std::forward<Arg>(arg)}; });
 
 template <class Arg, class Param>
 concept fits_parameter = fits_as_pointer<Arg, Param> || fits_as_span<Arg, Param> ||
                          fits_as_handle<Arg, Param> || fits_as_value<Arg, Param>;
+
+/// The compiler names this in its error, and so says which argument it is, counting from 1.
+template <std::size_t Number, class Argument, class Parameter>
+void check_argument() {
+    static_assert(fits_parameter<Argument, Parameter>,
+                  "cudrive: a kernel's argument does not fit its parameter: it has another "
+                  "type, would narrow, or would lose its const");
+}
 
 template <class Param, class Arg>
 Param to_parameter(Arg&& arg) {
@@ -66,9 +81,9 @@ auto with_typed_arguments(std::type_identity<void(Params...)> /*signature*/, Tar
         static_assert(sizeof...(Args) == sizeof...(Params),
                       "cudrive: a kernel needs one argument for each of its parameters");
     } else if constexpr (!(fits_parameter<Args, Params> && ...)) {
-        static_assert((fits_parameter<Args, Params> && ...),
-                      "cudrive: a kernel's argument does not fit its parameter: it has another "
-                      "type, would narrow, or would lose its const");
+        []<std::size_t... I>(std::index_sequence<I...>) {
+            (check_argument<I + 1, Args, Params>(), ...);
+        }(std::index_sequence_for<Args...>{});
     } else {
         const auto converted = [&take](Params... values) {
             std::array<void*, sizeof...(Params) + 1> addresses{
@@ -87,14 +102,15 @@ concept argument_list = sizeof...(Args) == 1 &&
                         (std::convertible_to<const Args&, std::span<const kernel_argument>> && ...);
 
 /// The same for `count` values that are checked now. Up to 64 need no allocation.
-template <class Take, class BytesOf>
+template <class Take, class BytesOf, class TypeOf>
 auto with_checked_values(const kernel_state& kernel, const call_site& site, const Take& take,
-                         std::size_t count, BytesOf bytes) {
+                         std::size_t count, BytesOf bytes, TypeOf type) {
     kernel.check_sizes(count, [&](std::size_t i) { return bytes(i).size(); }, site);
     std::array<void*, 64> few{};
     std::vector<void*> many(count > few.size() ? count : 0);
     void** addresses = many.empty() ? few.data() : many.data();
     for (std::size_t i = 0; i < count; ++i) {
+        kernel.check_type(i, type(i), site);
         addresses[i] = const_cast<std::byte*>(bytes(i).data());  // the driver only reads
     }
     return take(addresses);
@@ -107,8 +123,9 @@ auto with_untyped_arguments(const kernel_state& kernel, Target& target, const Ta
     if constexpr (argument_list<Args...>) {
         const std::span<const kernel_argument> list(args...);
         for (const kernel_argument& each : list) (void)use(each, target);
-        return with_checked_values(kernel, target, take, list.size(),
-                                   [&](std::size_t i) { return list[i].bytes(); });
+        return with_checked_values(
+            kernel, target, take, list.size(), [&](std::size_t i) { return list[i].bytes(); },
+            [&](std::size_t i) { return type_of_value(list[i]); });
     } else {
         static_assert(
             ((untyped_argument<Args> || std::same_as<Args, kernel_argument>) && ...),
@@ -117,8 +134,10 @@ auto with_untyped_arguments(const kernel_state& kernel, Target& target, const Ta
             use(args, target)...};
         return [&](const auto&... values) {
             const std::array<std::span<const std::byte>, sizeof...(Args)> all{bytes_of(values)...};
-            return with_checked_values(kernel, target, take, all.size(),
-                                       [&](std::size_t i) { return all[i]; });
+            const std::array<value_type, sizeof...(Args)> types{type_of_value(values)...};
+            return with_checked_values(
+                kernel, target, take, all.size(), [&](std::size_t i) { return all[i]; },
+                [&](std::size_t i) { return types[i]; });
         }(untyped_value(args)...);
     }
 }

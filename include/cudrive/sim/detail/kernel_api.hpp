@@ -200,6 +200,11 @@ inline void export_kernels(export_table& table) {
             if (size != nullptr) *size = asked->parameters[index].size;
         },
         {.version = 12040});
+    table.add("cuKernelGetName",
+              [](call& c, const char** name, CUkernel kernel) {
+                  out(name) = c.m.kernels.get(kernel)->name.c_str();
+              },
+              {.version = 12030});
     table.add("cuFuncGetName",
               [](call& c, const char** name, CUfunction function) {
                   out(name) = c.m.kernels.get(reinterpret_cast<CUkernel>(function))->name.c_str();

@@ -1,14 +1,15 @@
 #pragma once
 
+#include <cudrive/core/gpu_copyable.hpp>
 #include <cudrive/sim/detail/objects.hpp>
 #include <cudrive/sim/types.hpp>
 
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <cstring>
 #include <functional>
 #include <memory>
+#include <new>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -26,9 +27,9 @@ void for_each_index(const sim::index3d& shape, const Visit& visit) {
 
 template <class T>
 T read_argument(const std::byte* from) noexcept {
-    std::array<std::byte, sizeof(T)> bytes{};  // NOLINT(bugprone-sizeof-expression)
+    alignas(T) std::array<std::byte, sizeof(T)> bytes{};  // NOLINT(bugprone-sizeof-expression)
     std::memcpy(bytes.data(), from, bytes.size());
-    return std::bit_cast<T>(bytes);
+    return *std::launder(reinterpret_cast<T*>(bytes.data()));
 }
 
 /// Wraps `body`, whose signature the last parameter carries, with the layout that a kernel with the
@@ -40,7 +41,7 @@ std::shared_ptr<const stand_in> make_stand_in(
     using place = std::remove_cvref_t<Where>;
     static_assert(std::is_same_v<place, sim::thread> || std::is_same_v<place, sim::grid>,
                   "cudrive: a stand-in's first parameter is a sim::thread or a sim::grid");
-    static_assert((std::is_trivially_copyable_v<Params> && ...),
+    static_assert((is_gpu_copyable<Params> && ...),
                   "cudrive: a stand-in's other parameters are the kernel's, by value");
 
     auto made = std::make_shared<stand_in>();

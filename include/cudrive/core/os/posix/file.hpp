@@ -116,10 +116,15 @@ public:
     /// Returns once the disk has its data, or for a folder its names.
     [[nodiscard]] bool sync() const noexcept { return ::fsync(number_) == 0; }
 
+    /// A path that reaches it from this process, even if it has no name.
+    [[nodiscard]] std::string own_path() const {
+        return "/proc/self/fd/" + std::to_string(number_);
+    }
+
     /// For an `unnamed` one. The name must be free.
     [[nodiscard]] bool take_name(const std::string& path) const {
-        const std::string self = "/proc/self/fd/" + std::to_string(number_);
-        return ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+        return ::linkat(AT_FDCWD, own_path().c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) ==
+               0;
     }
 
     /// Gives it the permissions of `other`, and its owner and group as far as the process may.

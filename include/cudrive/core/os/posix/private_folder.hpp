@@ -55,6 +55,8 @@ public:
 
     explicit operator bool() const noexcept { return static_cast<bool>(self_); }
 
+    [[nodiscard]] std::string own_path() const { return self_.own_path(); }
+
     [[nodiscard]] file open(const std::string& name, opening how) const noexcept {
         return {number(), name, file::flags(how) | O_NOFOLLOW, 0600};
     }

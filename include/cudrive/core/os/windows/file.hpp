@@ -46,6 +46,9 @@ public:
     explicit operator bool() const noexcept { return handle_ != nullptr; }
     [[nodiscard]] handle native() const noexcept { return handle_; }
 
+    /// Windows has no path for a handle.
+    [[nodiscard]] std::string own_path() const { return {}; }
+
     bool close() noexcept { return win32::close(std::exchange(handle_, nullptr)) != 0; }
 
     [[nodiscard]] std::optional<file_status> status() const noexcept {

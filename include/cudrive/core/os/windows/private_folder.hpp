@@ -103,6 +103,8 @@ public:
 
     explicit operator bool() const noexcept { return static_cast<bool>(self_); }
 
+    [[nodiscard]] std::string own_path() const { return path_; }
+
     [[nodiscard]] file open(const std::string& name, opening how) const {
         return {path_of(name), how, win32::link_itself};
     }
