@@ -52,7 +52,9 @@ COMMON = [
 
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"]
 
-PUBLIC = re.compile(r"(api/|interop/)?\w+\.hpp|sim/implementation\.hpp|callback/callback_registry\.hpp")
+PUBLIC = re.compile(
+    r"(api/|interop/)?\w+\.hpp|sim/implementation\.hpp|callback/callback_registry\.hpp"
+)
 
 Graph = dict[str, set[str]]
 

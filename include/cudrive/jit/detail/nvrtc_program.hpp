@@ -84,7 +84,7 @@ public:
     ~nvrtc_program() { api::nvrtcDestroyProgram(&handle_); }
 
 private:
-    nvrtc_program(const nvrtc_input& input, const std::string& source, const tool_call& tool)
+    nvrtc_program(const nvrtc_input& input, const std::string& text, const tool_call& tool)
         : tool_{&tool} {
         std::vector<const char*> names;
         std::vector<const char*> texts;
@@ -92,7 +92,7 @@ private:
             names.push_back(tool_->whole(each.name));
             texts.push_back(each.text.c_str());
         }
-        tool_->call(api::nvrtcCreateProgram, &handle_, source.c_str(),
+        tool_->call(api::nvrtcCreateProgram, &handle_, text.c_str(),
                     tool_->whole(input.source.name), static_cast<int>(names.size()), texts.data(),
                     names.data());
     }
