@@ -22,6 +22,8 @@ def expectations() -> dict[int, str]:
     for number, line in enumerate(SOURCE.read_text("utf-8").splitlines(), 1):
         if found := re.search(r"; +// says: (.+)", line):
             patterns[number] = rf"error: .*cudrive: .*{re.escape(found[1])}"
+        elif found := re.search(r"; +// shows: (\w+)", line):
+            patterns[number] = f"{found[1]}|has been explicitly deleted"  # clang shows that line
         elif found := re.search(r"; +// concept: (\w+)", line):
             patterns[number] = rf"(satisfaction of|does not satisfy|because) '[\w:]*\b{found[1]}\b"
     return patterns

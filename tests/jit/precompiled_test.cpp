@@ -34,12 +34,14 @@ TEST_CASE("jit: precompiled headers give the same code, are never stale, and kee
         return test::skip("it needs CUDA 12.8, on Linux");
     const test::workspace work;
     const auto variant = [&](const std::string& value, bool cache = true) {
-        return test::text_of(jit::compile(
+        const jit::image made = jit::compile(
             {9, 0},
             "#include <cub/block/block_reduce.cuh>\n#include <stdint.h>\n#include \"base.h\"\n"
             "extern \"C\" __global__ void k(int32_t* p) { *p = BASE + " +
                 value + "; }",
-            {.output = jit::format::ptx, .name = work.path("k.cu"), .cache = cache}));
+            {.output = jit::format::ptx, .name = work.path("k.cu"), .cache = cache});
+        CHECK(made.log() == "");
+        return test::text_of(made);
     };
     work.write("base.h", "#define BASE 1000\n");
     CHECK(mentions(variant("1"), "1001"));

@@ -32,6 +32,7 @@ const std::string c_includes = R"(
 #include <string.h>
 #include <cassert>
 #include <cfloat>
+#include <cinttypes>
 #include <climits>
 #include <cmath>
 #include <cstddef>
@@ -55,7 +56,9 @@ __global__ void gelu(float* x, std::size_t n, block* out) {
     assert(n > 0 && x != NULL);
     *x = 0.5F * *x * (1 + std::tanh(std::sqrt(2 / M_PI) * std::pow(*x, 3.0F))) + sqrt(2) + fabs(*x) + std::expf(*x);
     if (std::isnan(*x) || isinf(*x)) std::printf("%d", std::abs(-1));
-    x[1] = fmaxf(-INFINITY, x[1]);
+    x[1] = fmaxf(-INFINITY, x[1]) + pow(*x, 2.0) + pow(2, n) + pow(*x, *x) + std::fmax(*x, 0);
+    static_assert(sizeof(std::pow(*x, 2)) == 8 && sizeof(std::pow(*x, 2.0F)) == 4);
+    printf("%" PRId64, int64_t{1});
     std::memcpy(out, x, sizeof *x);
 })";
 

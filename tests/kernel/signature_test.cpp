@@ -56,6 +56,9 @@ PASTED(int)
 #if 0
 extern "C" __global__ void absent(int) {}
 #endif
+__device__ void inner(float, int*) {}
+namespace api { extern "C" __global__ void inner(int, int*) {} }
+extern "C" [[deprecated]] __global__ void old() {}
 namespace llm { __global__ void rope(const float*, unsigned) {} }
 template <unsigned N, class T> __global__ void attend(T* to) { *to = N; }
 template __global__ void attend<64, int>(int*);
@@ -68,6 +71,7 @@ void add_stand_ins() {
     test::sim()
         .kernel("put", [](sim::grid, int value, int* to) { *to = value; })
         .kernel("mixed", [](sim::grid, pair_twin, void*, void*, std::uint64_t) {})
+        .kernel("inner", [](sim::grid, int, int*) {})
         .kernel("pasted_int", [](sim::grid, int, int*) {})
         .kernel("_ZN3llm4ropeEPKfj", [](sim::grid, const float*, unsigned) {})
         .kernel("_Z6attendILj64EiEvPT0_", [](sim::grid, int* to) { *to = 64; })
@@ -111,6 +115,9 @@ DRIVER_TEST("signatures: an extern \"C\" kernel's types are those that the compi
         CHECK(mentions(refusal<float, int*>(code, "pasted_int"), "parameter 1"));
         CHECK(mentions(refusal<int, double>(code, "pasted_int"), "parameter 2"));
         CHECK(refusal<int, int*>(code, "pasted_int") == "");
+        // So it is in a namespace, whatever a global function of that name takes.
+        CHECK(mentions(refusal<float, int*>(code, "inner"), "parameter 1"));
+        CHECK(refusal<int, int*>(code, "inner") == "");
     }
 }
 

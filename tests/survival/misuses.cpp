@@ -1,5 +1,5 @@
 // Code that must not compile. tools/check_misuses.py checks that each marked line is refused with
-// this message of ours, or for this concept of ours, and that no other line is.
+// this message, name or concept of ours, and that no other line is.
 //
 // A compiler reports a template's failure once, so no two lines may fail for the same types.
 #include <cudrive/async.hpp>
@@ -72,8 +72,8 @@ void copying() {
     copy(on, fixed, floats);
     cudrive::copy(on, floats, ints);               // concept: copyable_to
     cudrive::copy(on, floats, fixed);              // concept: copyable_to
-    cudrive::copy(on, host, floats);               // says: needs copy_blocking
-    cudrive::copy(on, floats, host);               // says: needs copy_blocking
+    cudrive::copy(on, host, floats);               // shows: host_memory_needs_copy_blocking
+    cudrive::copy(on, floats, host);               // shows: host_memory_needs_copy_blocking
     copy_blocking(on, host, ints);                 // concept: copyable_to
     cudrive::fill(on, host, 1.0F);                 // concept: gpu_memory
     prefetch(on, floats);                          // concept: managed_memory

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cudrive/core/version.hpp>
+
 #include <chrono>
 
 namespace cudrive::inline v2 {

@@ -28,6 +28,8 @@ struct copy_command {
     bool both_pinned = false;
 };
 
+struct host_memory_needs_copy_blocking {};
+
 /// Checks that a copy makes sense.
 template <class From, class To>
 copy_command plan_copy(From& from, To& to, const call_site& site) {
@@ -87,14 +89,11 @@ void copy(const stream& on, From&& from, To&& to,
     detail::submit_copy(op, from, to);
 }
 
-/// Does not compile, and says what to use instead.
+/// Ordinary host memory is refused. The compiler's error shows the last parameter.
 template <class From, class To>
     requires(host_range<From> && !gpu_memory<From> && gpu_memory<To>) ||
-            (gpu_memory<From> && host_range<To> && !gpu_memory<To>)
-void copy(const stream& /*on*/, From&& /*from*/, To&& /*to*/) {
-    static_assert(gpu_memory<From> && gpu_memory<To>,
-                  "cudrive: ordinary host memory needs copy_blocking, io::upload or io::download");
-}
+                (gpu_memory<From> && host_range<To> && !gpu_memory<To>)
+void copy(const stream&, From&&, To&&, detail::host_memory_needs_copy_blocking = {}) = delete;
 
 /// Copies to or from any contiguous host memory, after the work already in `on`, and blocks until
 /// that is done.

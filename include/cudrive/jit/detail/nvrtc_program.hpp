@@ -128,8 +128,7 @@ private:
                    "compiling gave no code of the kind asked for: choose it with "
                    "compile_options::output, not with a flag such as -dlto");
         }
-        if (how.output == jit::format::cubin)
-            made.code += unprobed_entries(output(jit::format::ptx));
+        if (how.output == jit::format::cubin) made.code += c_entries(output(jit::format::ptx));
         for (const std::string& expression : how.name_expressions) {
             const char* lowered = nullptr;
             tool_->call(api::nvrtcGetLoweredName, handle_, expression.c_str(), &lowered);

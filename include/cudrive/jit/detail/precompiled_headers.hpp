@@ -99,12 +99,15 @@ private:
     std::optional<compiled_code> try_with_file(entry& ours, code_cache<Deferred>& cache,
                                                const Run& run, const Key& key) try {
         std::optional<compiled_code> made;
+        // NVRTC warns of a `#line` anywhere, even after the headers. Both runs need the same flags.
+        const auto run_with = [&](const std::string& flag) {
+            made = run({"--pch-messages=false", "--diag-suppress=20283", flag});
+        };
         if (ours.file) {
-            made = run({"--pch-messages=false", "--use-pch=" + ours.file.own_path()});
+            run_with("--use-pch=" + ours.file.own_path());
         } else {
-            os::file fresh = cache.disk().unnamed_file([&](const std::string& path) {
-                made = run({"--pch-messages=false", "--create-pch=" + path});
-            });
+            os::file fresh = cache.disk().unnamed_file(
+                [&](const std::string& path) { run_with("--create-pch=" + path); });
             if (key() != ours.key) return made;
             ours.bytes = fresh.status().value_or(os::file_status{}).size;
             ours.file = std::move(fresh);

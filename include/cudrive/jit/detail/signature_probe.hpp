@@ -17,11 +17,12 @@ inline constexpr std::string_view probe_file = "<signatures>";
 
 /// Code to follow a source. For each of `names` that is one function, it defines a byte whose
 /// symbol has that name and the function's type. The others need not exist. tools/cudrive-embed
-/// writes the same.
+/// writes the same. The warnings that it turns off are for deprecated kernels.
 template <class = void>
 std::string signature_probe(const std::set<std::string>& names) {
     if (names.empty()) return {};
     std::string text = concat("\n\n#line 1 \"", probe_file, R"("
+#pragma nv_diag_suppress 1215, 1444
 namespace cudrive_absent { struct cudrive_none; }
 namespace cudrive_probe {
 using namespace cudrive_absent;
@@ -44,23 +45,17 @@ template <class _Any, class... _Ps> __device__ auto cudrive_type(_Any, void (*__
     return text;
 }
 
-/// The declarations in `ptx` of the `extern "C"` kernels that no probe has named, as it cannot
-/// those that macros make. They tell less, but still integers from floating-point numbers.
+/// The declarations in `ptx` of the `extern "C"` kernels. They tell less than a probe, but cover
+/// the names that macros make, and show if a probe has found some other function.
 template <class = void>
-std::string unprobed_entries(std::string_view ptx) {
+std::string c_entries(std::string_view ptx) {
     constexpr std::string_view start = ".entry ";
     std::string found;
-    std::set<std::string_view> probed;
-    for (auto at = ptx.find("cudrive_kernel"); at != std::string_view::npos;
-         at = ptx.find("cudrive_kernel", at + 1)) {
-        const std::string_view rest =
-            ptx.substr(std::min(ptx.find_first_not_of("0123456789", at + 14), ptx.size()));
-        probed.insert(rest.substr(0, rest.substr(0, rest.find('\n')).find("IPFv")));
-    }
-    for (auto at = ptx.find(start); at != std::string_view::npos; at = ptx.find(start, at + 1)) {
-        const std::string_view entry = ptx.substr(at, ptx.find(')', at) - at + 1);
-        const std::string_view name = entry.substr(start.size(), entry.find('(') - start.size());
-        if (!name.starts_with("_Z") && !probed.contains(name)) found += entry;
+    for (auto at = ptx.find(start); at != std::string_view::npos; at = ptx.find(start, at)) {
+        const std::string_view entry =
+            ptx.substr(at, std::min(ptx.find(')', at), ptx.size()) - at + 1);
+        if (!entry.starts_with(".entry _Z")) found += entry;
+        at += entry.size();
     }
     return found;
 }

@@ -46,7 +46,7 @@ typedef struct CUtensorMap_st { alignas()",
             add(std::string{name}, "#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n");
         });
         each_word(
-            "chrono cinttypes ctime ctype.h errno.h exception fstream inttypes.h iomanip iosfwd "
+            "chrono ctime ctype.h errno.h exception fstream iomanip iosfwd "
             "iostream map memory memory.h mutex numeric ostream random set sstream stdarg.h "
             "stdexcept string thread time.h unistd.h unordered_map vector",
             [&](std::string_view name) { add(std::string{name}, "namespace std {}\n"); });
@@ -102,6 +102,11 @@ typedef struct CUtensorMap_st { alignas()",
         });
         add_c("stdint",
               "#include <cuda/std/cstdint>\n" + in_std(integers) + macros("SIZE_MAX=UINT64_MAX"));
+        add_c(
+            "inttypes",
+            "#include <stdint.h>\n" +
+                macros(
+                    R"(PRId32="d" PRIu32="u" PRIx32="x" PRId64="lld" PRIu64="llu" PRIx64="llx")"));
         // The `offsetof` of `cuda/std` is not a constant.
         add_c("stddef", R"(#include <cuda/std/cstddef>
 #undef offsetof
@@ -137,10 +142,10 @@ typedef decltype(nullptr) nullptr_t;
             "floor "
             "lgamma log log10 log1p log2 logb nearbyint rint round sin sinh sqrt tan tanh tgamma "
             "trunc";
+        constexpr std::string_view binary =
+            "atan2 copysign fdim fmax fmin fmod hypot nextafter pow remainder";
         constexpr std::string_view others =
-            "atan2 copysign fdim fma fmax fmin fmod frexp hypot ilogb ldexp llrint llround lrint "
-            "lround "
-            "modf nan nextafter pow remainder remquo scalbln scalbn";
+            "fma frexp ilogb ldexp llrint llround lrint lround modf nan remquo scalbln scalbn";
         // Where they can be constants these two are not macros, since `cuda/std` may define them
         // later, and would warn.
         std::string text = R"(#if !defined INFINITY && defined __has_builtin
@@ -163,6 +168,23 @@ constexpr float NAN = __builtin_bit_cast(float, 0x7FC00000);
         each_word(unary, [&](std::string_view name) {
             text += concat("template <class _Int, class = decltype(_Int{} % 1)> __device__ double ",
                            name, "(_Int __x) { return ::", name, "((double)__x); }\n");
+        });
+        // Two floats give a float, and any other numbers a double. NVRTC's own `pow(float, int)`
+        // does not, so `std` gets only these.
+        text += R"(namespace cudrive_math {
+__device__ float real(float);
+__device__ double real(double);
+template <class _Int, class = decltype(_Int{} % 1)> __device__ double real(_Int);
+)";
+        each_word(binary, [&](std::string_view name) {
+            text += concat(
+                "template <class _A, class _B, class _R = decltype(cudrive_math::real(_A{}) + "
+                "cudrive_math::real(_B{}))> __device__ _R ",
+                name, "(_A __a, _B __b) { return ::", name, "(_R(__a), _R(__b)); }\n");
+        });
+        text += "}\n" + in_std(binary, "cudrive_math") + in_std(binary, "", {"f"});
+        each_word(binary, [&](std::string_view name) {
+            text += concat("using cudrive_math::", name, ";\n");
         });
         add_c("math", text + in_std("abs isfinite isinf isnan signbit") +
                           in_std(concat(unary, " ", others), "", {"", "f"}));

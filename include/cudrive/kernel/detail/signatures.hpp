@@ -5,6 +5,7 @@
 #include <cudrive/kernel/detail/value_type.hpp>
 
 #include <algorithm>
+#include <charconv>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -52,6 +53,18 @@ inline value_type ptx_parameter(std::string_view text) noexcept {
         if (begin < end && end != npos)
             found.try_emplace(text.substr(begin + 2, end - begin - 2), parse_parameters(text));
     }
+    // A probe goes by name, so it may have found a C++ function that has the kernel's.
+    for (std::size_t at = image.find("_Z"); at != npos && !found.empty();
+         at = image.find("_Z", at + 2)) {
+        std::size_t length = 0;
+        const char* name =
+            std::from_chars(image.data() + at + 2, image.data() + image.size(), length).ptr;
+        const auto same =
+            found.find(image.substr(static_cast<std::size_t>(name - image.data()), length));
+        if (same != found.end() &&
+            same->second == parse_parameters(demangled(std::string{word_at(at)})))
+            found.erase(same);
+    }
     for (std::size_t at = image.find(entry); at != npos; at = image.find(entry, at)) {
         const std::string_view name = word_at(at += entry.size());
         at += name.size();
@@ -63,7 +76,8 @@ inline value_type ptx_parameter(std::string_view text) noexcept {
         for (; list.find(".param") != npos;
              list.remove_prefix(std::min(list.find(','), list.size() - 1) + 1))
             types.push_back(ptx_parameter(list.substr(0, list.find(','))));
-        found.try_emplace(std::string{name}, std::move(types));
+        std::vector<value_type>& known = found[std::string{name}];
+        if (!std::ranges::equal(known, types, fits_type)) known = std::move(types);
     }
     return found;
 }
