@@ -2,6 +2,7 @@
 #include <cudrive/jit.hpp>
 
 #include "jit/workspace.hpp"
+#include "support/allocations.hpp"
 #include "support/test.hpp"
 
 #include <cstddef>
@@ -29,6 +30,8 @@ std::size_t unnamed_bytes(const test::workspace& work) {
 }
 
 TEST_CASE("jit: precompiled headers give the same code, are never stale, and keep to the limit") {
+    if (test::built_with == test::sanitizer::thread)
+        return test::skip("it is slow, and has one thread");
     REQUIRE(api::nvrtcVersion.available());
     if (!detail::precompiled_headers<>::possible())
         return test::skip("it needs CUDA 12.8, on Linux");

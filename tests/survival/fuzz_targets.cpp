@@ -143,7 +143,7 @@ bool signatures(string_view input) {
         throw std::logic_error{"a name has grown"};
     if (input.find("_Z") != string_view::npos) return false;  // the demangler is not ours
     (void)source_name(string{input});
-    (void)c_entries(input);
+    (void)c_entries(input, {"k"});
     return !signatures_in(input).empty() || !types.empty();
 }
 

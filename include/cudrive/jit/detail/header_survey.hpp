@@ -12,7 +12,6 @@
 #include <cudrive/jit/detail/file_names.hpp>
 #include <cudrive/jit/detail/include_scanner.hpp>
 #include <cudrive/jit/detail/nvrtc_program.hpp>
-#include <cudrive/jit/detail/signature_probe.hpp>
 #include <cudrive/jit/detail/standard_headers.hpp>
 #include <cudrive/jit/detail/toolkit_headers.hpp>
 
@@ -131,7 +130,7 @@ public:
                 made.headers.push_back(std::move(given));
             }
         }
-        if (has_c_linkage_) made.probe = signature_probe<Deferred>(kernels_);
+        if (has_c_linkage_) made.kernels = kernels_;
         return made;
     }
 

@@ -26,7 +26,7 @@ struct scanned_text {
     std::size_t preamble = std::string::npos;  ///< the length of the directives that it begins with
     bool has_c_linkage = false;                ///< it has `extern "`
     std::vector<std::string>
-        kernels;  ///< the names of its `__global__` functions, and perhaps others
+        kernels;  ///< its `__global__` functions outside namespaces, and perhaps other names
 };
 
 /// Finds the headers that a text may reach. It evaluates no conditions, so it finds those of every
@@ -120,7 +120,12 @@ private:
             identifier(word());
         } else {
             if (c == '\n') in_macro_ = false;
-            if (c == '{' || c == ';') kernel_depth_ = -1;
+            if (c == '{' && (names_namespace_ || namespace_depth_ > 0)) ++namespace_depth_;
+            if (c == '}' && namespace_depth_ > 0) --namespace_depth_;
+            if (c == '{' || c == ';') {
+                kernel_depth_ = -1;
+                names_namespace_ = false;
+            }
             if (kernel_depth_ >= 0 && (c == '(' || c == ')')) kernel_depth_ += c == '(' ? 1 : -1;
             ++at_;
         }
@@ -158,7 +163,9 @@ private:
             ++at_;
             header_name(false);
         } else if (name == "__global__") {
-            kernel_depth_ = in_macro_ ? -1 : 0;
+            kernel_depth_ = in_macro_ || namespace_depth_ > 0 ? -1 : 0;
+        } else if (name == "namespace") {
+            names_namespace_ = true;
         } else if (name == "extern") {
             skip_blanks();
             found_.has_c_linkage = found_.has_c_linkage || peek() == '"';
@@ -193,6 +200,8 @@ private:
     std::size_t at_ = 0;
     bool line_start_ = true;
     bool in_macro_ = false;
+    bool names_namespace_ = false;
+    int namespace_depth_ = 0;  ///< of braces, from the outermost namespace on
     int kernel_depth_ =
         -1;  ///< of parentheses since `__global__`; negative outside such a declaration
     scanned_text found_;

@@ -18,11 +18,13 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <set>
 #include <source_location>
 #include <stop_token>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 namespace cudrive::inline v2::detail {
@@ -31,7 +33,7 @@ struct nvrtc_input {
     jit::header source{};
     std::vector<jit::header> headers{};
     std::vector<std::string> flags{};
-    std::string probe{};  ///< to follow the source; see signature_probe.hpp
+    std::set<std::string> kernels{};  ///< to ask the types of; see signature_probe.hpp
 };
 
 /// The newest architecture that NVRTC knows, and whose PTX runs on `gpu`.
@@ -72,20 +74,20 @@ public:
                                                const tool_call& tool) {
         const locale_keeper locale{nvrtc_library.version() < 13000};
         try {
-            return nvrtc_program{input, input.source.text + input.probe, tool}.run(input.flags,
-                                                                                   how);
+            return nvrtc_program{input, input.kernels, tool}.run(input.flags, how);
         } catch (const jit::compile_error& failure) {
             // The source may be one that the probe does not suit, or may end in a fault.
             if (std::string_view{failure.log()}.find(probe_file) == std::string_view::npos) throw;
         }
-        return nvrtc_program{input, input.source.text, tool}.run(input.flags, how);
+        return nvrtc_program{input, {}, tool}.run(input.flags, how);
     }
 
     ~nvrtc_program() { api::nvrtcDestroyProgram(&handle_); }
 
 private:
-    nvrtc_program(const nvrtc_input& input, const std::string& text, const tool_call& tool)
-        : tool_{&tool} {
+    nvrtc_program(const nvrtc_input& input, std::set<std::string> probed, const tool_call& tool)
+        : tool_{&tool}, probed_{std::move(probed)} {
+        const std::string text = input.source.text + signature_probe(probed_);
         std::vector<const char*> names;
         std::vector<const char*> texts;
         for (const jit::header& each : input.headers) {
@@ -128,7 +130,8 @@ private:
                    "compiling gave no code of the kind asked for: choose it with "
                    "compile_options::output, not with a flag such as -dlto");
         }
-        if (how.output == jit::format::cubin) made.code += c_entries(output(jit::format::ptx));
+        if (how.output == jit::format::cubin)
+            made.code += c_entries(output(jit::format::ptx), probed_);
         for (const std::string& expression : how.name_expressions) {
             const char* lowered = nullptr;
             tool_->call(api::nvrtcGetLoweredName, handle_, expression.c_str(), &lowered);
@@ -172,6 +175,7 @@ private:
     }
 
     const tool_call* tool_;
+    std::set<std::string> probed_;
     nvrtcProgram handle_ = nullptr;
     std::stop_token stop_;
 };

@@ -45,16 +45,17 @@ template <class _Any, class... _Ps> __device__ auto cudrive_type(_Any, void (*__
     return text;
 }
 
-/// The declarations in `ptx` of the `extern "C"` kernels. They tell less than a probe, but cover
-/// the names that macros make, and show if a probe has found some other function.
+/// The declarations in `ptx` of the `extern "C"` kernels that are not among the `probed`, such as
+/// those that macros name. They tell less, but still integers from floating-point numbers.
 template <class = void>
-std::string c_entries(std::string_view ptx) {
+std::string c_entries(std::string_view ptx, const std::set<std::string>& probed) {
     constexpr std::string_view start = ".entry ";
     std::string found;
     for (auto at = ptx.find(start); at != std::string_view::npos; at = ptx.find(start, at)) {
         const std::string_view entry =
             ptx.substr(at, std::min(ptx.find(')', at), ptx.size()) - at + 1);
-        if (!entry.starts_with(".entry _Z")) found += entry;
+        const std::string name{entry.substr(start.size(), entry.find('(') - start.size())};
+        if (!name.starts_with("_Z") && !probed.contains(name)) found += entry;
         at += entry.size();
     }
     return found;

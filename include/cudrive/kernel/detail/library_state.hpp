@@ -3,6 +3,7 @@
 #include <cudrive/core/error.hpp>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/driver/driver_state.hpp>
+#include <cudrive/driver/explanation.hpp>
 #include <cudrive/kernel/detail/signatures.hpp>
 #include <cudrive/kernel/detail/symbols.hpp>
 #include <cudrive/lifetime/handle_resource.hpp>
@@ -106,6 +107,7 @@ private:
                 " (the library has no such symbol, and before CUDA 12.4 the driver cannot list "
                 "them; is it declared extern \"C\"?)");
         }
+        const auto logged = explanation();
         const std::string wanted = plain_spelling(name);
         std::vector<std::string> matches;
         const std::vector<std::string> all = symbols(site);
@@ -131,6 +133,7 @@ private:
         }
         for (const auto& [distance, other] : nearest)
             list += concat(list.empty() ? "'" : ", '", other, "'");
+        explanation() = logged;
         site.fail(cu::LibraryGetKernel, CUDA_ERROR_NOT_FOUND,
                   all.empty() ? " (the library has no kernels"
                               : " (the library has none of that name; the nearest are ",
