@@ -119,6 +119,18 @@ def compile_faults(reached: Graph, wanted: set[str], flags: list[str], scratch: 
     return [fault for fault in faults if fault]
 
 
+def code_faults(fronts: list[str], flags: list[str], scratch: Path) -> list[str]:
+    """A message if a file that only includes these has code, which every file would then have."""
+    source = "".join(f"#include <cudrive/{header}>\n" for header in fronts)
+    output = scratch / "unused.o"
+    command = ["g++", "-std=c++20", "-DCUDRIVE_SIM_SEPARATE", "-I", str(INCLUDE), *flags]
+    subprocess.run(
+        [*command, "-c", "-o", output, "-xc++", "-"], input=source, text=True, check=True
+    )
+    size = output.stat().st_size
+    return [f"the headers alone compile to {size} bytes"] if size > 8192 else []
+
+
 def main() -> int:
     """Run the command line."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -138,6 +150,9 @@ def main() -> int:
     try:
         with tempfile.TemporaryDirectory() as scratch:
             faults += compile_faults(closure(includes), wanted, flags, Path(scratch))
+            faults += code_faults(
+                [name for name in includes if not layer(name)], flags, Path(scratch)
+            )
     except CycleError as cycle:
         faults.append(f"headers include each other: {', '.join(cycle.args[1])}")
     print(

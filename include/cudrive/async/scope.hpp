@@ -40,6 +40,7 @@ struct spawn_options {
 class scope : detail::immovable {
 public:
     /// Posts `job` to the scope's loop. Its frame is freed when it ends.
+    template <class = void>
     void spawn(task<> job, spawn_options options = {},
                std::source_location where = std::source_location::current()) {
         detail::unstarted(job, where);
@@ -58,6 +59,7 @@ public:
     /// For the body to await, while the locals that its tasks use still live. It ends once they
     /// all have, stopped or not. If one has failed it throws `cancelled`, and the scope that
     /// failure.
+    template <class = void>
     task<> join() {
         co_await shield(detail::pending_wait<join_awaiter, scope*>{this, {}, {}});
         if (has_failed()) throw cancelled{};
@@ -139,6 +141,7 @@ private:
         scope* owner_;
     };
 
+    template <class = void>
     static task<> on_own_terms(task<> job, spawn_options options) {
         try {
             co_await with_stop(std::move(job), options.stop);

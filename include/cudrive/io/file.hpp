@@ -113,6 +113,7 @@ private:
         return run(on, std::move(opened), std::move(planned));
     }
 
+    template <class = void>
     static task<file_route> run(stream on, detail::file_state::use given,
                                 detail::transfer_plan planned) {
         detail::file_state::use opened = std::move(given);  // so that it ends with the transfer

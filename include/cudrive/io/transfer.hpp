@@ -21,8 +21,8 @@ namespace cudrive::inline v2 {
 namespace detail {
 
 /// `host` is kept, if it is memory of ours, and `on_host` is its first byte.
-inline task<> transfer_memory(stream on, transfer_plan planned, used_resource host,
-                              std::byte* on_host) {
+template <class = void>
+task<> transfer_memory(stream on, transfer_plan planned, used_resource host, std::byte* on_host) {
     const running_transfer running{on, std::move(planned)};
     const transfer_plan& plan = running.plan;
     const moving_bytes host_side{std::move(host), on_host, plan.bytes};

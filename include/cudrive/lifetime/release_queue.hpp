@@ -58,7 +58,8 @@ protected:
 
     void release_on(device_state& home, release_mode how);
 
-    void dispose() noexcept override;
+    // Declared without `inline`, it would have g++ compile the whole queue into every file.
+    inline void dispose() noexcept override;
 
     [[nodiscard]] virtual bool waits_for_streams() const noexcept = 0;
 

@@ -46,6 +46,7 @@ public:
     }
 
     /// Refuses a read that would come up short, before it changes any memory.
+    template <class = void>
     task<> check_length() const {
         if (!reading() || plan_.bytes == 0) co_return;
         const auto ask = [this] { return file_->os.size(plan_.where); };
@@ -54,6 +55,7 @@ public:
         if (size && *size < plan_.file_offset + plan_.bytes) fail_short(*size);
     }
 
+    template <class = void>
     task<> staged() const {
         const host_half host = [this](std::byte* block, piece whole) {
             move_all(whole, [&](piece rest) {
@@ -66,6 +68,7 @@ public:
     }
 
     /// The errors that are cuFile's have one of its functions as their `function()`.
+    template <class = void>
     task<> through_cufile() const {
         // cuFile works in the current context, and allocates and synchronises there.
         const auto prepare = [this] {

@@ -113,7 +113,8 @@ private:
 };
 
 /// Carries out `plan` through pinned blocks. Both arguments must last until it ends.
-inline task<> staged_copy(const transfer_plan& plan, const host_half& host) {
+template <class = void>
+task<> staged_copy(const transfer_plan& plan, const host_half& host) {
     const auto work = [&plan, &host](const piece_source& deal) {
         staging_lane{plan, host}.run(deal);
     };
