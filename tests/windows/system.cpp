@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // A path converts between UTF-8 and UTF-16.
-std::wstring wide(const std::string& text) {
+std::wstring utf16(const std::string& text) {
     return fs::path{text}.wstring();
 }
 
@@ -26,7 +26,7 @@ std::wstring command_line(const std::vector<std::string>& command) {
         for (const char c : argument) line += c == '"' ? std::string{"\\\""} : std::string{c};
         line += "\" ";
     }
-    return wide(line);
+    return utf16(line);
 }
 
 }  // namespace
@@ -42,13 +42,13 @@ std::vector<std::string> environment() {
 }
 
 void set_variable(const char* name, const std::string& value) {
-    _wputenv_s(wide(name).c_str(), wide(value).c_str());
+    _wputenv_s(utf16(name).c_str(), utf16(value).c_str());
 }
 
 std::optional<outcome> spawn(std::vector<std::string> command, std::vector<std::string> variables,
                              const std::string& directory) {
     std::wstring block;
-    for (const std::string& each : variables) block += wide(each) + L'\0';
+    for (const std::string& each : variables) block += utf16(each) + L'\0';
 
     // One at a time, or a child would inherit another's pipe and keep it open.
     static std::mutex starting;
@@ -64,7 +64,7 @@ std::optional<outcome> spawn(std::vector<std::string> command, std::vector<std::
     const bool started =
         CreateProcessW(nullptr, command_line(command).data(), nullptr, nullptr, TRUE,
                        CREATE_UNICODE_ENVIRONMENT, block.data(),
-                       directory.empty() ? nullptr : wide(directory).c_str(), &start, &child) != 0;
+                       directory.empty() ? nullptr : utf16(directory).c_str(), &start, &child) != 0;
     CloseHandle(start.hStdOutput);
     lock.unlock();
 

@@ -47,8 +47,11 @@ public:
         if (!named && os::exists("/proc/self/fd"))
             made = {text(target_.parent_path()), os::opening::unnamed};
         const os::opening how = old ? os::opening::create_private : os::opening::create;
-        if (!made && !name_draft([&](const std::string& name) { return bool{made = {name, how}}; }))
-            return {};
+        const auto create = [&](const std::string& name) {
+            made = {name, how};
+            return static_cast<bool>(made);
+        };
+        if (!made && !name_draft(create)) return {};
         return !old || made.take_access_from(old) ? std::move(made) : os::file{};
     }
 
