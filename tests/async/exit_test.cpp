@@ -48,7 +48,8 @@ DRIVER_TEST("exit waits for host calls, those in a graph too") {
     static std::atomic<int> ran{0};
     at_the_end.all_is_well = [] { return ran == 3; };
     const test::rig r;
-    static const last_word newer_than_the_context{at_the_end.all_is_well};
+    // On Windows, nothing runs ahead of the newest statics.
+    static const last_word newer_than_the_context{test::windows ? nullptr : at_the_end.all_is_well};
     const executable_graph replay{capture(r.other, [&] {
         launch(r.other, r.run.dawdle, {}, 200'000'000ULL);
         host_call(r.other, [] { ++ran; });

@@ -21,6 +21,10 @@ inline constinit std::atomic<shutdown_query> is_shutting_down{nullptr};
 }  // namespace win32
 
 inline void watch_process(void (* /*in_child*/)()) noexcept {
+    // Stop tokens use a static of libstdc++'s. A thread that first needs it during exit would wait
+    // for the lock of `atexit`, which Windows holds while it runs the handlers.
+    std::atomic<int>{}.notify_all();
+
     void* ntdll = nullptr;
     if (win32::find_module(0, u"ntdll.dll", &ntdll) == 0) return;
     win32::is_shutting_down.store(reinterpret_cast<win32::shutdown_query>(
