@@ -90,6 +90,13 @@ LIBRARIES = (
         },
         conda=dict.fromkeys(["12.1", "12.2", "12.4"], "libcufile-dev"),
     ),
+    Library(
+        "nvml",
+        "nvml.h",
+        "nvidia-nvml-dev",
+        r"(?:\bnvmlReturn_t\s+(?:DECLDIR\s+)?|\bchar\s*\*\s*)(nvml[A-Z]\w+)\s*\(",
+        optional=True,
+    ),
 )
 
 

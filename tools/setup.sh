@@ -93,7 +93,7 @@ need_toolkit_part() {
     [[ -f $cuda_root/include/$2 ]] && return
     release=$(cuda_release)
     below=cu${release%.*}
-    [[ $release != 12.* ]] || package+=-cu12 below=$1
+    [[ $release != 12.* ]] || package+=-cu12 below=${1//-/_}
     [[ -d $deps/$1-$3 ]] || pip_install "$1-$3" --retries 1 "$package==$3.*" || return 1
     extra_includes+=("$deps/$1-$3/nvidia/$below/include")
     export LD_LIBRARY_PATH=$deps/$1-$3/nvidia/$below/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
@@ -111,6 +111,11 @@ need_cufile() {
     [[ $release == 12.[0-5] ]] ||
         need_toolkit_part cufile cufile.h "1.$((${release%.*} * 10 + ${release#*.} - 115))"
 }
+
+# Of NVML this is only the header: the library comes with the driver.
+need_nvml() { need_toolkit_part nvml-dev nvml.h "$(cuda_release)"; }
+
+need_nvtx() { need_toolkit_part nvtx nvtx3/nvToolsExt.h "$(cuda_release)"; }
 
 # Installs the compilers into .deps/wheels, laid out as a Python environment.
 need_wheel_environment() {
@@ -214,6 +219,8 @@ build_tests() {
     provide doctest
     need_nvfatbin || say "nvFatbin could not be installed, so its tests are left out"
     need_cufile || say "cuFile could not be installed, so its tests are left out"
+    need_nvml || say "nvml.h could not be installed, so the tests of its raw layer are left out"
+    need_nvtx || say "NVTX could not be installed, so its tests are left out"
     need_dlpack || say "DLPack could not be installed, so its tests are left out"
     case $1 in
         plain) options=(-Doptimization=0 -Doptimize_suite=true) ;;
