@@ -10,6 +10,16 @@ test_sources += files('native_handle_test.cpp', 'programs_test.cpp')
 has_dlpack = cpp.has_header(dlpack_header, dependencies: cuda_headers)
 test_sources += files(has_dlpack ? 'dlpack_test.cpp' : 'no_dlpack_test.cpp')
 
+# NVTX includes windows.h there, whose macros would reach the other files of a unity build.
+if not windows
+  test_sources += files('nvtx_test.cpp')
+endif
+foreach folder : unsanitized ? ['lib', 'lib64'] : []
+  if fs.is_file(toolkit / folder / 'libcupti.so')
+    test_env += {'CUPTI_FILE': toolkit / folder / 'libcupti.so'}
+  endif
+endforeach
+
 test_env += {'PYTORCH_SCRIPT': meson.project_source_root() / 'examples/pytorch/round_trip.py'}
 
 if nvcc.found() and unsanitized and not meson.is_cross_build()

@@ -1,5 +1,5 @@
-// Enough of the four compiler libraries for one file to pass as any of them. With FAKE_OLD it is
-// an nvJitLink of a major release's second minor one, which has no version function.
+// Enough of the four compiler libraries, and of NVML, for one file to pass as any of them. With
+// FAKE_OLD it is an nvJitLink of a major release's second minor one, which has no version function.
 #include "loader/fakes.hpp"
 
 #include <atomic>
@@ -53,6 +53,16 @@ int nvJitLinkVersion(unsigned* major, unsigned* minor) {
 
 int nvFatbinVersion(unsigned* major, unsigned* minor) {
     return nvJitLinkVersion(major, minor);
+}
+
+int nvmlInit_v2() {
+    return 0;
+}
+int nvmlSystemGetCudaDriverVersion(int* version) {
+    int minor = 0;
+    state_version(version, &minor);
+    *version *= 1000;
+    return 0;
 }
 #endif
 }

@@ -18,7 +18,7 @@ if not windows
   fake_cufile = shared_module('fake_cufile', 'fake_cufile.cpp', include_directories: '..',
                               override_options: bare)
   test_sources += files('compilers_test.cpp', 'cufile_test.cpp', 'installation_test.cpp',
-                        'order_test.cpp', 'search_test.cpp')
+                        'nvml_test.cpp', 'order_test.cpp', 'search_test.cpp')
   test_depends += fake_cufile
   test_env += {'FAKE_CUFILE_FILE': fake_cufile.full_path()}
 endif

@@ -1,8 +1,10 @@
 test_sources += files(
   'churn_test.cpp',
   'feed_test.cpp',
+  'health_test.cpp',
   'host_call_test.cpp',
   'notification_test.cpp',
+  'timer_test.cpp',
 )
 
 if unsanitized

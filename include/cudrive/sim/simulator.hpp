@@ -3,11 +3,13 @@
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/gpu_copyable.hpp>
+#include <cudrive/core/health_types.hpp>
 #include <cudrive/core/immortal.hpp>
 #include <cudrive/core/immovable.hpp>
 #include <cudrive/core/process.hpp>
 #include <cudrive/core/thread_marks.hpp>
 #include <cudrive/loader/driver_library.hpp>
+#include <cudrive/loader/nvml_library.hpp>
 #include <cudrive/sim/detail/call.hpp>
 #include <cudrive/sim/detail/engine.hpp>
 #include <cudrive/sim/detail/installed.hpp>
@@ -41,8 +43,9 @@ namespace cudrive::inline v2::sim {
 
 class simulator;
 
-/// Puts the simulator in the driver's place for the rest of the process. Throws if another driver
-/// has been tried. Later calls give the same simulator as it is; `reset` changes the machine.
+/// Puts the simulator in the place of the driver and of NVML for the rest of the process. Throws if
+/// another driver has been tried. Later calls give the same simulator as it is; `reset` changes the
+/// machine.
 inline simulator& install(options machine = {},
                           std::source_location where = std::source_location::current());
 
@@ -175,6 +178,28 @@ public:
         };
     }
 
+    /// Sets all that `read_health` gives for `device`. It does not tell a reading that is empty.
+    void set_health(int device, const health& readings,
+                    std::source_location where = std::source_location::current()) {
+        const std::scoped_lock lock{machine_->mutex};
+        require_device(device, where);
+        machine_->boards[device].readings = readings;
+    }
+
+    /// Queues `event` for those who listen to `device` now, and does not wait for its delivery.
+    /// After `gpu_lost`, NVML fails for that device until the next reset.
+    void raise(int device, health_event event,
+               std::source_location where = std::source_location::current()) {
+        const std::scoped_lock lock{machine_->mutex};
+        require_device(device, where);
+        if (event.kind == health_event_kind::gpu_lost) machine_->boards[device].lost = true;
+        for (const auto& [id, set] : machine_->event_sets.objects) {
+            if (set->device == device && (set->kinds & static_cast<std::uint64_t>(event.kind)) != 0)
+                set->pending.push_back(event);
+        }
+        machine_->progress.notify_all();
+    }
+
     /// Logs a line on this thread. Level 0 is an error, and 1 a warning.
     static void log(std::string_view text, int level = 0) {
         detail::simulated::write_log(level, std::string{text});
@@ -218,6 +243,8 @@ inline simulator& install(options machine, std::source_location where) {
         detail::refuse(std::errc::operation_not_permitted, where,
                        "the simulator must be installed before the first use of the driver");
     }
+    // If the program has opened the real NVML, that stays, and finds none of these devices.
+    detail::nvml_library.replace(detail::simulated::find_export, "the simulator");
     return *instance;
 }
 

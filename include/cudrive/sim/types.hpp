@@ -25,6 +25,8 @@ struct options {
     std::vector<int> absent_attributes{};  ///< each `CUdevice_attribute` here reads as 0
     std::size_t queue_depth = 1021;        ///< a stream with more operations blocks its callers
     bool host_virtual_memory = false;      ///< whether `cuMemCreate` can make pinned memory
+    bool mig_instances = false;            ///< whether NVML knows each device as part of a GPU
+    bool health_events = true;             ///< whether NVML has events, as it has not on Windows
 };
 
 /// Three numbers, as in a kernel's `threadIdx`.

@@ -9,6 +9,7 @@
 #include <cuda.h>
 
 #include <algorithm>
+#include <chrono>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -194,6 +195,12 @@ public:
             m.progress.notify_all();
         }};
         wait_for(home);
+    }
+
+    /// For a call that is made for waiting, but for no longer than `most`.
+    template <class Over>
+    void wait_at_most(std::chrono::milliseconds most, Over over) {
+        m.progress.wait_for(lock_, most, [&] { return m.halted || over(); });
     }
 
     /// Blocks a call that is not made for waiting, unless `over()` holds already.

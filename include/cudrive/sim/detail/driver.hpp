@@ -11,6 +11,7 @@
 #include <cudrive/sim/detail/kernel_api.hpp>
 #include <cudrive/sim/detail/launch_api.hpp>
 #include <cudrive/sim/detail/memory_api.hpp>
+#include <cudrive/sim/detail/nvml_api.hpp>
 #include <cudrive/sim/detail/placement_api.hpp>
 #include <cudrive/sim/detail/pool_api.hpp>
 #include <cudrive/sim/detail/replay_api.hpp>
@@ -80,6 +81,8 @@ public:
               export_occupancy,  export_limits,         export_stream_values}) {
             add(exports);
         }
+        export_nvml(exports);
+        exports.add_bare("nvmlSystemGetCudaDriverVersion", get_version);
         exports.add_bare("cuDriverGetVersion", get_version);
         exports.add_bare("cuGetErrorName", get_error_name);
         exports.add_bare("cuGetErrorString", get_error_string);

@@ -39,8 +39,8 @@ public:
     }
 
     /// Exports a function that works always and anywhere, and is not counted.
-    template <class... Args>
-    void add_bare(std::string_view name, CUresult (*function)(Args...)) {
+    template <class Result, class... Args>
+    void add_bare(std::string_view name, Result (*function)(Args...)) {
         void* address = reinterpret_cast<void*>(function);
         entries_[name] = {address, address, 0};
     }

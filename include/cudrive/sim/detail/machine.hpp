@@ -2,6 +2,7 @@
 
 #include <cudrive/core/immortal.hpp>
 #include <cudrive/sim/detail/address_space.hpp>
+#include <cudrive/sim/detail/board.hpp>
 #include <cudrive/sim/detail/objects.hpp>
 #include <cudrive/sim/types.hpp>
 
@@ -83,6 +84,9 @@ struct world {
     handle_table<void*, other_object> others;
     handle_table<void*, notification_listener> notification_listeners;
     handle_table<void*, log_listener> log_listeners;
+    bool nvml_initialised = false;
+    std::map<int, board> boards;
+    handle_table<void*, event_set> event_sets;
     address_space memory;
     std::vector<std::shared_ptr<stream>> captures;
     std::vector<std::shared_ptr<bool>> gates;
