@@ -167,7 +167,8 @@ void lend_buffer(std::uint8_t** buffer, std::size_t* size, std::size_t* most_rec
 /// By time, since each thread has buffers of its own.
 std::multimap<std::uint64_t, std::function<void()>> markers;
 
-void read_buffer(CUcontext, std::uint32_t, std::uint8_t* buffer, std::size_t, std::size_t used) {
+void read_buffer(CUcontext /*context*/, std::uint32_t /*stream*/, std::uint8_t* buffer,
+                 std::size_t /*size*/, std::size_t used) {
     profile& seen = profile::get();
     const std::scoped_lock lock{seen.mutex};
     CUpti_Activity* record = nullptr;

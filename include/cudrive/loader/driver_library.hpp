@@ -10,16 +10,21 @@ static_assert(CUDA_VERSION >= 12000, "cudrive needs the headers of CUDA 12.0 or 
 
 namespace cudrive::inline v2::detail {
 
-inline void search_for_driver(library_search& search) noexcept {
+/// Looks for one of the libraries that are installed with the driver.
+inline void search_driver_folders(library_search& search, const char* name) noexcept {
     if (os::windows) {
-        search.try_system_folder("nvcuda.dll");
+        search.try_system_folder(name);
         return;
     }
-    // The unversioned name belongs to the toolkit's stub as often as to a driver.
-    search.try_system("libcuda.so.1");
+    search.try_system(name);
     // Where WSL and container runtimes mount it, not always telling the system's loader.
-    search.try_file("/usr/lib/wsl/lib/libcuda.so.1");
-    search.try_file("/usr/local/nvidia/lib64/libcuda.so.1");
+    search.try_file(os::path_text{}.append("/usr/lib/wsl/lib/", name).c_str());
+    search.try_file(os::path_text{}.append("/usr/local/nvidia/lib64/", name).c_str());
+}
+
+inline void search_for_driver(library_search& search) noexcept {
+    // The unversioned name belongs to the toolkit's stub as often as to a driver.
+    search_driver_folders(search, os::windows ? "nvcuda.dll" : "libcuda.so.1");
 }
 
 inline int read_driver_version(const lazy_library& driver) noexcept {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cudrive/core/os/types.hpp>
+#include <cudrive/loader/driver_library.hpp>
 #include <cudrive/loader/lazy_library.hpp>
 #include <cudrive/loader/nvml_types.hpp>
 #include <cudrive/loader/search.hpp>
@@ -10,13 +11,7 @@ namespace cudrive::inline v2::detail {
 
 // It is installed with the driver, and has to match that, so no toolkit is searched.
 inline void search_for_nvml(library_search& search) noexcept {
-    if (os::windows) {
-        search.try_system_folder("nvml.dll");
-        return;
-    }
-    search.try_system("libnvidia-ml.so.1");
-    search.try_file("/usr/lib/wsl/lib/libnvidia-ml.so.1");
-    search.try_file("/usr/local/nvidia/lib64/libnvidia-ml.so.1");
+    search_driver_folders(search, os::windows ? "nvml.dll" : "libnvidia-ml.so.1");
 }
 
 /// The CUDA version of the driver that it came with, or 0 if it does not say.

@@ -18,7 +18,7 @@ namespace cudrive::inline v2 {
     const device& gpu, std::source_location where = std::source_location::current()) {
     namespace nvml = detail::nvml;
     const detail::call_site site = detail::health_call(gpu, "reading the health", where);
-    const auto [own, board] = detail::nvml_devices::find(gpu, site);
+    auto [own, board] = detail::nvml_devices::find(gpu, site);
 
     // Drivers refuse a reading in many ways. Only those that concern all readings are errors.
     const auto ask = [&](const auto& function, auto... arguments) {

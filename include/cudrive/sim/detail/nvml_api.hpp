@@ -38,7 +38,8 @@ inline void require_nvml(const call& c) {
 
 /// Even for a whole GPU, and odd for its MIG instance.
 inline nvml::device nvml_handle(int device, bool instance = false) noexcept {
-    return reinterpret_cast<nvml::device>(static_cast<std::uintptr_t>(2 + 2 * device) + instance);
+    return reinterpret_cast<nvml::device>(
+        static_cast<std::uintptr_t>((instance ? 3 : 2) + 2 * device));
 }
 
 /// The device behind a handle, which must not be lost. Few functions take a MIG instance.
