@@ -18,22 +18,21 @@ namespace {
 constexpr int settling_trips = 10;
 constexpr int trips = 200;
 
-cudrive::task<samples> awaited_trips(const rig* r) {
+cudrive::task<samples> awaited_trips(const rig* r, cudrive::stream on) {
     samples taken;
     taken.reserve(trips);
     for (int i = -settling_trips; i < trips; ++i) {
         const auto start = clock::now();
-        r->launch_tiny(r->stream);
-        co_await r->stream;
+        r->launch_tiny(on);
+        co_await on;
         if (i >= 0) taken.push_back(seconds_since(start) * 1e6);
     }
     co_return taken;
 }
 
 template <class Wait>
-contender bare_trips(const rig& r, Wait wait) {
-    return [&r, wait] {
-        CUstream handle = r.stream.native();
+contender bare_trips(const rig& r, CUstream handle, Wait wait) {
+    return [&r, handle, wait] {
         samples taken;
         taken.reserve(trips);
         for (int i = -settling_trips; i < trips; ++i) {
@@ -80,9 +79,11 @@ void round_trip(const rig& r, report& out) {
     const bare_event blocking = make_bare_event(CU_EVENT_BLOCKING_SYNC);
     doorbell bell;
 
-    const auto ours = [&] {
-        samples taken = cudrive::sync_wait(loop, awaited_trips(&r));
-        r.stream.synchronize();
+    const cudrive::stream stream{r.context};
+    CUstream handle = handle_for_baseline(stream);
+    const contender ours = [&] {
+        samples taken = cudrive::sync_wait(loop, awaited_trips(&r, stream));
+        stream.synchronize();
         return taken;
     };
     const auto synchronize = [](CUstream on) { check(cuStreamSynchronize(on)); };
@@ -109,9 +110,10 @@ void round_trip(const rig& r, report& out) {
     constexpr std::array labels{"cudrive co_await",       "cuStreamSynchronize",
                                 "hand-written host word", "polling cuEventQuery",
                                 "blocking event",         "host function + condition variable"};
-    const auto taken = interleave(
-        100, {ours, bare_trips(r, synchronize), bare_trips(r, read_word), bare_trips(r, poll_event),
-              bare_trips(r, block_on_event), bare_trips(r, host_function)});
+    const auto taken =
+        interleave(100, {ours, bare_trips(r, handle, synchronize), bare_trips(r, handle, read_word),
+                         bare_trips(r, handle, poll_event), bare_trips(r, handle, block_on_event),
+                         bare_trips(r, handle, host_function)});
 
     // tools/latency_chart.py reads these.
     for (std::size_t i = 0; i < labels.size(); ++i) {
@@ -126,6 +128,10 @@ void round_trip(const rig& r, report& out) {
     out.add({"round trip, median / host function", "us", awaited, median(taken[5]),
              rule::times_faster, 3});
     out.add({"round trip, median / polling cuEventQuery", "us", awaited, median(taken[3])});
+
+    const auto after = interleave(50, {ours, bare_trips(r, stream.native(), synchronize)});
+    out.add({"round trip, after native() / cuStreamSynchronize", "us", median(after[0]),
+             median(after[1])});
 }
 
 }  // namespace bench

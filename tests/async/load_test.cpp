@@ -1,6 +1,8 @@
 // Waiting under load: no wait holds up another, and none costs more for there being many.
 #include <cudrive/async.hpp>
+#include <cudrive/batch.hpp>
 #include <cudrive/core/intrusive_heap.hpp>
+#include <cudrive/graph.hpp>
 #include <cudrive/jit.hpp>
 
 #include "support/loops.hpp"
@@ -263,6 +265,77 @@ SIM_TEST("room is refused on the per-thread stream, and a fault ends a wait for 
     test::sim().fault(0);
     CHECK(test::error_from([&] { test::finish(loop, first); }).context_lost());
     CHECK(test::error_from([&] { test::finish(loop, second); }).context_lost());
+}
+
+DRIVER_TEST("one poll serves every stream that is done, and a stop that has come") {
+    const test::rig r;
+    stream::reserve(r.gpu, 40);
+    run_loop loop;
+    std::stop_source stop;
+    const test::gate closed{r.other, r.run};
+    std::optional<test::gate> gate{std::in_place, r.stream, r.run};
+    std::vector<stream> streams;
+    std::vector<task<>> waits;
+    while (waits.size() < 40) {
+        streams.emplace_back(r.gpu).wait(r.stream);
+        waits.push_back(test::started(loop, streams.back(), stop.get_token()));
+    }
+    std::stop_source own;
+    task<> stopped = test::started(loop, r.other, own.get_token());
+    gate.reset();
+    for (const stream& each : streams) each.record().synchronize();
+    own.request_stop();
+    loop.poll();
+    CHECK(std::ranges::all_of(waits, &task<>::done));
+    CHECK_THROWS_AS(stopped.result(), cancelled);
+}
+
+SIM_TEST("a wait has the driver write out what was printed, only if anything may have been") {
+    const test::rig r;
+    const auto flushes = [](const stream& on) {
+        const std::uint64_t before = test::sim().calls("cuEventSynchronize");
+        sync_wait(on);
+        sync_wait(on.record());
+        for (int i = 0; i < 3; ++i) sync_wait(batch(on, [] {}));
+        return test::sim().calls("cuEventSynchronize") - before;
+    };
+    const auto replay = [&](const stream& from, const stream& on) {
+        launch(on, executable_graph{capture(from, [&] { launch(from, r.run.nothing, {}); })});
+        return flushes(on);
+    };
+    CHECK(replay(r.stream, r.stream) == 0);
+    with_native(r.other, [](CUstream /*handle*/) {});
+    CHECK(flushes(r.other) == 5);
+    CHECK(flushes(r.stream) == 0);
+    CHECK(replay(r.other, stream{r.gpu}) == 5);
+    const library printing{r.gpu, detail::concat(sim::image, ".extern .func vprintf();")};
+    CHECK(flushes(r.stream) == 5);
+}
+
+DRIVER_TEST("a fault's error names the stream, and the kernels that it was given last") {
+    if (test::not_for_memcheck("it faults on purpose") || test::isolated()) return;
+    const test::rig r;
+    const stream named{r.gpu, {.name = std::string{"user's "} + "request"}};
+    CHECK(named.name() == "user's request");
+    CHECK(r.stream.name().empty());
+    const error refused = test::error_from([&] { launch(named, r.run.nothing, {.block = 4096}); });
+    CHECK(test::mentions(refused, "on device 0, in the stream 'user's request'"));
+
+    const executable_graph replay{capture(named, [&] { launch(named, r.run.crash, {}); })};
+    device_buffer<int> x{named, 1};
+    launch(named, r.run.add, {}, x, x, 1, 1U);
+    for (int i = 0; i < 9; ++i) launch(named, kernel<void()>{r.run.code, "nothing"}, {});
+    batch(named, [&] { launch(named, r.run.dawdle, {}, 50'000'000ULL); });
+    launch(named, replay);
+    const queued_batch late = batch(named, [] {});
+    const event point = named.record();
+    for (const error& failure :
+         {test::error_from([&] { sync_wait(named); }), test::error_from([&] { sync_wait(late); }),
+          test::error_from([&] { sync_wait(point); }),
+          test::error_from([&] { named.synchronize(); })}) {
+        CHECK(test::mentions(failure, "in the stream 'user's request'"));
+        CHECK(test::mentions(failure, "newest first: a graph, 'dawdle', 'nothing', 'add'"));
+    }
 }
 
 GPU_TEST("a kernel's printf has been written when a wait for it ends") {

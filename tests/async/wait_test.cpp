@@ -74,7 +74,7 @@ DRIVER_TEST("a steady launch-and-await loop allocates nothing, and stays on the 
     CHECK(sync_wait(steady(), stop.get_token()) == 0);
     if (!test::simulated()) return;
     CHECK(test::sim().calls("cuEventRecord") == 3002);
-    CHECK(test::sim().calls("cuEventCreate") == 1);
+    CHECK(test::sim().calls("cuEventCreate") == 2);  // one flushes what the gate might print
     CHECK(test::sim().calls("cuStreamWriteValue32") == 0);
     CHECK(test::sim().calls("cuCtxPushCurrent") < 30);
     CHECK(test::sim().calls("cuStreamGetId") < 10);

@@ -324,8 +324,6 @@ SIM_TEST("batch: it ends with an event where a word would not do") {
         return events;
     };
     CHECK(events_of_a_replay(sim::image) == 0);
-    test::reset_sim();
-    CHECK(events_of_a_replay(detail::concat(sim::image, ".extern .func vprintf();")) == 1);
     test::reset_sim({.absent_attributes = {CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS}});
     CHECK(events_of_a_replay(sim::image) == 1);
 }
@@ -369,7 +367,7 @@ GPU_TEST("batch: a green context's graphs keep to its multiprocessors") {
 TEST_CASE("batch: its own kernels assemble") {
     const jit::image linked = jit::link({9, 0}, {jit::link_input::from_bytes(detail::own_code())});
     CHECK(mentions({reinterpret_cast<const char*>(linked.bytes().data()), linked.bytes().size()},
-                   "cudrive_batch_signal"));
+                   "cudrive_batch_fill"));
 }
 
 }  // namespace batch_effect_test

@@ -117,7 +117,7 @@ DRIVER_TEST("borrowing owns nothing, and allocates only the first time") {
         CHECK(same_point == point);
         CHECK(same_context == context{r.gpu});
     }
-    r.stream.synchronize();
+    point.synchronize();
     CHECK(point.query());
     CHECK(mentions(error_from([] { (void)stream::borrow(nullptr); }), "borrow(device, handle)"));
     CHECK(mentions(error_from([] { (void)event::borrow(nullptr); }), "null"));

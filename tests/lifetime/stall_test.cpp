@@ -238,10 +238,12 @@ DRIVER_TEST("a stream is reused only if it is idle, of that priority, and was ne
     const auto id = [](const stream& of) { return detail::timeline_of(of).id; };
     const stream_options urgent{.priority = -1};
     const auto used = id(stream{r.gpu, urgent});
-    r.gpu.drain();
     CHECK(id(stream{r.gpu}) != used);
-    std::optional<stream> again{std::in_place, r.gpu, urgent};
-    CHECK(id(*again) == used);
+    std::optional<stream> again;
+    std::vector<stream> others;  // the driver may take a moment to call even a new one idle
+    REQUIRE(test::eventually(
+        [&] { return id(others.emplace_back(again.emplace(r.gpu, urgent))) == used; }));
+    others.pop_back();
     CHECK(again->priority() == -1);
     {
         const test::gate gate{r.stream, r.run};

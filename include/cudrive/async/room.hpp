@@ -51,7 +51,7 @@ private:
     }
 
     bool reached() override {
-        const call_site site{doing, line().context().ordinal(), where()};
+        const call_site site = line().site(doing, where());
         status->require_intact(site);
         return line().has_room(weight_, site);
     }

@@ -7,6 +7,7 @@
 #include <cudrive/async/wait_status.hpp>
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/observer.hpp>
+#include <cudrive/core/prefetch.hpp>
 #include <cudrive/core/with_location.hpp>
 #include <cudrive/gpu/detail/event_state.hpp>
 #include <cudrive/gpu/event.hpp>
@@ -78,6 +79,7 @@ private:
         query_.stream = weak_ref{line_};
         status = &op.context().status();
         device_ = op.device;
+        if (line_->may_print()) printing_ = &op.context();
     }
 
     [[gnu::flatten]] bool poll() override {
@@ -89,9 +91,14 @@ private:
     }
 
     bool reached() override {
+        // With hundreds of streams, these are far from the CPU, and the query gives them time.
+        prefetch(this, sizeof *this);
+        prefetch(line_, timeline::busy_bytes);
         const call_site site{doing, device_, where()};
         status->require_intact(site);
-        return query_(end_.handle(), site);
+        if (!query_(end_.handle(), site)) return false;
+        if (printing_ != nullptr) printing_->flush_printing(site);
+        return true;
     }
 
     [[gnu::flatten]] void resume() noexcept override { run(); }
@@ -102,6 +109,7 @@ private:
     recording place_;
     event_query query_;
     stream_clock::point awaited_;
+    context_state* printing_ = nullptr;
     int device_ = 0;
 };
 
@@ -145,7 +153,13 @@ private:
 
     bool reached() override {
         status->require_intact(site());
-        return query_(state_->handle, site());
+        if (!query_(state_->handle, site())) return false;
+        if (state_->context == nullptr) {
+            site().call(cu::EventSynchronize, state_->handle);  // which flushes in its own context
+        } else if (const ref<timeline> line = query_.stream.lock(); !line || line->may_print()) {
+            state_->context->flush_printing(site());
+        }
+        return true;
     }
 
     void detach() noexcept override {

@@ -37,7 +37,7 @@ queued_batch batch(const stream& on, Function&& calls, batch_options options = {
         scope.close();  // if this throws, so would an earlier call have
         throw;
     }
-    return detail::access::make<queued_batch>(line.context(), scope.finish());
+    return detail::access::make<queued_batch>(line, scope.finish());
 }
 
 }  // namespace cudrive::inline v2

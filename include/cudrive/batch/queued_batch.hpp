@@ -9,6 +9,8 @@
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/lifetime/held_work.hpp>
 
+#include <chrono>
+#include <coroutine>
 #include <source_location>
 #include <string_view>
 #include <system_error>
@@ -31,7 +33,19 @@ struct batch_end {
         return site;
     }
 
-    const context_state* context;
+    /// Needs relaxed capture mode.
+    [[nodiscard]] bool reached(event_query& asking, std::chrono::steady_clock::time_point now,
+                               const call_site& site) const {
+        if (!done.reached(asking, site)) {
+            done.throw_if_failed(*context, now, site);
+            return false;
+        }
+        if (may_print) context->flush_printing(site);
+        return true;
+    }
+
+    context_state* context;
+    bool may_print;
     completion done;
 };
 
@@ -46,7 +60,7 @@ public:
         const detail::call_site site = state_.begin("querying a batch", where);
         const detail::relaxed_capture relaxed;
         detail::event_query asking;
-        const bool done = state_.done.reached(asking, site);
+        const bool done = state_.reached(asking, std::chrono::steady_clock::now(), site);
         if (done) state_.done.end.reached();
         return done;
     }
@@ -54,8 +68,8 @@ public:
 private:
     friend detail::access;
 
-    queued_batch(const detail::context_state& in, detail::completion done) noexcept
-        : state_{&in, std::move(done)} {}
+    queued_batch(const detail::timeline& line, detail::completion done) noexcept
+        : state_{&line.context(), line.may_print(), std::move(done)} {}
 
     detail::batch_end state_;
 };
@@ -69,7 +83,12 @@ public:
                   std::source_location from) noexcept
         : gpu_wait{std::move(limits), from}, work_{access::state(target)} {}
 
-    ~batch_awaiter() { leave(); }
+    [[gnu::flatten]] ~batch_awaiter() { leave(); }
+
+    template <class Promise>
+    [[gnu::flatten]] bool await_suspend(std::coroutine_handle<Promise> caller) {
+        return suspension::await_suspend(caller);
+    }
 
     Result await_resume() const {
         const wait_status ending = conclude();
@@ -96,10 +115,10 @@ private:
     bool reached() override {
         const call_site site{doing, work_.context->ordinal(), where()};
         status->require_intact(site);
-        return work_.done.reached(query_, site);
+        return work_.reached(query_, loop().step_began, site);
     }
 
-    void resume() noexcept override { run(); }
+    [[gnu::flatten]] void resume() noexcept override { run(); }
 
     batch_end work_;
     event_query query_;

@@ -19,7 +19,7 @@ struct access;
 template <class... Parts>
 std::string concat(const Parts&... parts) {
     std::string text;
-    const auto append = [&text]<class Part>(const Part& part) {
+    [[maybe_unused]] const auto append = [&text]<class Part>(const Part& part) {
         if constexpr (std::integral<Part>) {
             text += std::to_string(part);
         } else {

@@ -4,6 +4,7 @@
 #include <cudrive/core/error.hpp>
 #include <cudrive/driver/driver_error.hpp>
 #include <cudrive/driver/explanation.hpp>
+#include <cudrive/driver/stream_label.hpp>
 #include <cudrive/loader/entry_point.hpp>
 
 #include <cuda.h>
@@ -32,6 +33,7 @@ struct call_site {
     std::string_view doing;  ///< such as "creating a stream"
     int device = no_device;
     std::source_location where;
+    const stream_label* label = nullptr;  ///< whoever sets it keeps that stream meanwhile
 
     template <class... Params>
     void call(const api::entry_point<CUresult(Params...)>& function,
@@ -59,18 +61,7 @@ struct call_site {
     template <class... Parts>
     [[noreturn, gnu::cold, gnu::noinline]] void fail(const api::entry_point_base& function,
                                                      CUresult result, const Parts&... more) const {
-        const std::string why{explanation().view()};
-        std::string_view name = function.name();
-        name = name.substr(0, name.find('_'));
-        if (!function.available()) {
-            throw error{function.failure(), concat(subject(), ": ", function.why_unavailable()),
-                        where, name};
-        }
-        const std::error_code code = driver_code(result);
-        error failure{code, concat(subject(), more..., ": ", name, " returned ", code.message()),
-                      where, name, why};
-        access::state(failure) = device;
-        throw std::move(failure);
+        fail_with(function, result, concat(more...));
     }
 
     /// Throws for a call that is turned down before it reaches the driver.
@@ -80,7 +71,30 @@ struct call_site {
     }
 
     [[nodiscard]] std::string subject() const {
-        return device == no_device ? std::string{doing} : concat(doing, " on device ", device);
+        std::string text =
+            device == no_device ? concat(doing) : concat(doing, " on device ", device);
+        if (label != nullptr && !label->name.empty())
+            text += concat(", in the stream '", label->name, "'");
+        return text;
+    }
+
+private:
+    [[noreturn, gnu::cold, gnu::noinline]] void fail_with(const api::entry_point_base& function,
+                                                          CUresult result,
+                                                          const std::string& more) const {
+        const std::string why{explanation().view()};
+        std::string_view name = function.name();
+        name = name.substr(0, name.find('_'));
+        if (!function.available()) {
+            throw error{function.failure(), concat(subject(), ": ", function.why_unavailable()),
+                        where, name};
+        }
+        const std::error_code code = driver_code(result);
+        std::string message = concat(subject(), more, ": ", name, " returned ", code.message());
+        if (label != nullptr && is_fatal(result)) message += label->recent_kernels();
+        error failure{code, message, where, name, why};
+        access::state(failure) = device;
+        throw std::move(failure);
     }
 };
 

@@ -11,6 +11,7 @@
 #include <cuda.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -61,14 +62,18 @@ public:
 
     /// An event without timing. It can be given back, and recorded anew, at any time.
     [[nodiscard]] CUevent take_event(const call_site& site) {
-        if (CUevent spare = events_.take()) return spare;
-        const context_guard current{root_, site};
-        CUevent made = nullptr;
-        site.call(cu::EventCreate, &made, CU_EVENT_DISABLE_TIMING);
-        return made;
+        CUevent spare = events_.take();
+        return spare != nullptr ? spare : make_event(site);
     }
 
     void give_back(CUevent taken) noexcept { events_.give_back(taken); }
+
+    /// Writes out what finished kernels have printed. No query does that, but synchronising does,
+    /// even an event that was never recorded. It takes about 2 µs, and needs relaxed capture mode.
+    [[gnu::noinline]] void flush_printing(const call_site& site) {
+        const auto make = [&] { return make_event(site); };
+        site.call(cu::EventSynchronize, publish_once(unrecorded_, make, cu::EventDestroy));
+    }
 
     using spare_streams = spares<CUstream, cu::StreamDestroy>;
 
@@ -82,6 +87,7 @@ public:
         pinned.retire();
         for (auto& [priority, kept] : streams_) kept.retire();
         events_.retire();
+        if (CUevent event = unrecorded_.load()) cu::EventDestroy(event);
         if (CUstream stream = private_stream_.load()) cu::StreamDestroy(stream);
     }
 
@@ -90,14 +96,23 @@ public:
     /// Counts the points taken in its streams; see lifetime/stream_clock.hpp.
     std::atomic<std::uint64_t> clock{1};
     std::atomic<std::uint64_t> synchronised_at{0};
+    std::atomic<std::chrono::steady_clock::time_point> next_fault_check{};
 
 private:
+    [[nodiscard]] CUevent make_event(const call_site& site) const {
+        const context_guard current{root_, site};
+        CUevent made = nullptr;
+        site.call(cu::EventCreate, &made, CU_EVENT_DISABLE_TIMING);
+        return made;
+    }
+
     const driver_status* status_;
     CUcontext context_;
     CUcontext root_;
     int ordinal_;
 
     std::atomic<CUstream> private_stream_{nullptr};
+    std::atomic<CUevent> unrecorded_{nullptr};
     std::mutex mutex_;
     std::map<int, spare_streams> streams_;
     spares<CUevent, cu::EventDestroy> events_;

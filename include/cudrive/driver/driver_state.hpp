@@ -163,12 +163,14 @@ private:
         for (int ordinal = 0; ordinal < count; ++ordinal) {
             CUdevice handle = 0;
             site.call(cu::DeviceGet, &handle, ordinal);
-            table.push_back(std::make_unique<device_state>(*this, status_, ordinal, handle));
+            table.push_back(
+                std::make_unique<device_state>(*this, status_, names_, ordinal, handle));
         }
         return table;
     }
 
     driver_status status_;
+    kernel_names names_;
     std::once_flag initialised_;
     std::atomic<device_table*> devices_{nullptr};
     std::mutex mutex_;

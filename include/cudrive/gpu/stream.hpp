@@ -15,6 +15,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <source_location>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
@@ -30,7 +31,8 @@ inline constexpr bool is_stream_view = false;
 
 /// How to make a stream.
 struct stream_options {
-    int priority = 0;  ///< lower goes first; it is clamped to `context::priorities()`
+    int priority = 0;         ///< lower goes first; it is clamped to `context::priorities()`
+    std::string_view name{};  ///< any text, for its errors to show; it is copied
 };
 
 /// What `stream::room` gives. With `<cudrive/async.hpp>` it can be awaited.
@@ -60,7 +62,9 @@ public:
                     std::source_location where = std::source_location::current())
         : stream{
               *detail::stream_state::create(*detail::access::state(home), options.priority, where)
-                   ->line} {}
+                   ->line} {
+        line().label.name = options.name;
+    }
 
     /// Makes streams ahead of need, until `count` with these options are spare. Call it at
     /// start-up: later, the driver may make a new stream wait for the running kernels.
@@ -114,6 +118,7 @@ public:
     [[nodiscard]] CUstream native() const noexcept {
         if (!line().handed_out.load()) {
             line().may_be_captured.store(true);
+            line().has_foreign_work.store(true);
             line().handed_out.store(true);
         }
         if (line().held.any() && static_cast<detail::resource&>(*owner_).callable())
@@ -135,6 +140,9 @@ public:
 
     /// The GPU that it is on.
     [[nodiscard]] cudrive::device device() const noexcept { return context().device(); }
+
+    /// The name that it was made with, if any. It lasts as long as the stream.
+    [[nodiscard]] std::string_view name() const noexcept { return line().label.name; }
 
     /// Its priority, after clamping.
     [[nodiscard]] int priority(std::source_location where = std::source_location::current()) const {

@@ -23,7 +23,7 @@ decltype(auto) with_native(const stream& on, Function&& function,
     const detail::scope_exit take_back{[&] { --line.held.lent; }};
     detail::stream_operation op{line, "lending a stream's handle", where};
     op.enter_context();
-    op.note_printing();
+    op.note_foreign_work();
     line.may_be_captured.store(true);
     return std::forward<Function>(function)(line.handle());
 }

@@ -76,4 +76,10 @@ inline void nvtx_name(const stream& named, std::string_view name,
     nvtxNameCuStreamA(op.stream(), detail::concat(name).c_str());
 }
 
+/// The same with the name that it was made with.
+inline void nvtx_name(const stream& named,
+                      std::source_location where = std::source_location::current()) {
+    nvtx_name(named, named.name(), where);
+}
+
 }  // namespace cudrive::inline v2

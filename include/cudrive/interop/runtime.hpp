@@ -69,7 +69,8 @@ template <class... Params, class... Args>
     if (detail::is_empty(config.grid)) return;
     // Left without a context, the runtime would make one current for good.
     op.enter_context();
-    op.note_printing();
+    op.note_foreign_work();
+    op.note_kernel(detail::kernel_names::unknown);
     CUfunction function = detail::function_of(reinterpret_cast<const void*>(global), op);
     const auto fail = [&](const api::entry_point_base& entry, CUresult result) {
         op.fail(entry, result, " with a grid of ", detail::shape_text(config.grid),

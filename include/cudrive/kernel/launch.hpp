@@ -51,7 +51,7 @@ inline void enqueue_function(stream_operation& op, CUfunction function, const la
 inline void submit(stream_operation& op, const launch_command& command) {
     const kernel_state& kernel = command.kernel;
     if (is_empty(command.config.grid)) return;
-    if (kernel.used_library().may_print) op.note_printing();
+    op.note_kernel(kernel.number);
     if (op.try_listing(command)) return;
     // A stream need not be noted, since unloading waits for the kernels that are queued.
     if (op.capturing()) op.take(kernel.used_library(), true);

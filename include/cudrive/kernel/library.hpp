@@ -75,7 +75,9 @@ public:
         detail::context_state& in = *detail::access::state(home);
         const detail::operation op{in, "borrowing a library", where};
         if (handle == nullptr) op.refuse(std::errc::invalid_argument, "the handle is null");
-        return library{in, handle};
+        library borrowed{in, handle};
+        borrowed.state_->note_printing(op);
+        return borrowed;
     }
 
     /// The driver's handle.
@@ -156,8 +158,8 @@ private:
                                options.data(), values.data(), 2, nullptr, nullptr, 0));
         state_->own(detail::cu::LibraryUnload);
         state_->held_bytes = code.size();
-        state_->may_print =
-            !detail::is_uncompressed(code) || code.find("vprintf") != std::string::npos;
+        if (!detail::is_uncompressed(code) || code.find("vprintf") != std::string::npos)
+            state_->note_printing(op);
         state_->signatures = detail::signatures_in(code);
 
         // The driver accepts any image at first. Asking for the module brings out its faults.

@@ -12,6 +12,7 @@
 #include <cudrive/lifetime/stream_lock.hpp>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <mutex>
@@ -38,17 +39,22 @@ public:
 
     /// For its own thread, while it holds nothing or has the lock.
     void rethrow_failure() {
-        if (failure) std::rethrow_exception(std::exchange(failure, nullptr));
+        if (failure) [[unlikely]]
+            throw_failure();
     }
 
     held_work* work = nullptr;
     open_batch* outer = nullptr;  ///< on the same thread, for another stream
     bool trusts_handle = false;
-    std::atomic<bool> may_print{false};
     std::exception_ptr failure;
 
 protected:
     ~open_batch() = default;
+
+private:
+    [[noreturn, gnu::cold, gnu::noinline]] void throw_failure() {
+        std::rethrow_exception(std::exchange(failure, nullptr));
+    }
 };
 
 /// One stream's open batch, if it has one, and what waits for that to be submitted.
@@ -84,7 +90,7 @@ public:
 
     /// For the batch's thread.
     template <class Command>
-    [[nodiscard]] bool add(const Command& command, const call_site& site) {
+    [[nodiscard, gnu::always_inline]] bool add(const Command& command, const call_site& site) {
         std::unique_lock lock{lock_};
         batch_->rethrow_failure();
         if (!batch_->add(command, site)) return false;
@@ -127,8 +133,10 @@ public:
 
     /// How many calls of `with_native` have the stream's handle.
     std::atomic<int> lent{0};
-    /// How many lists have been submitted. It needs the lock.
-    std::uint64_t lists = 0;
+    // These three need the lock.
+    std::uint64_t lists = 0;      ///< that have been submitted
+    int priority = 0;             ///< the stream's, at the last
+    std::size_t graph_place = 0;  ///< where the cache had the graph for the last
 
 private:
     /// A longer batch goes in parts, so that the GPU starts early and no graph is huge.

@@ -38,10 +38,11 @@ class [[nodiscard]] stream_operation : public call_site {
 public:
     stream_operation(timeline& target, std::string_view action, std::source_location from,
                      batch_place place = batch_place::after)
-        : call_site{action, target.context().ordinal(), from}, line_{&target} {
+        : call_site{target.site(action, from)}, line_{&target} {
         context().status().require_callable(*this);
         if (place != batch_place::beside && (target.held.is_open() || marks().batch != nullptr)) {
-            meet_batch(place);
+            listing_ = place == batch_place::listed && may_list();
+            if (!listing_) follow_batches();
             if (listing_ && target.held.any()) return;  // a capture would have submitted that
         }
         if (is_default_stream(stream())) enter_context();
@@ -66,14 +67,18 @@ public:
         if (!listing_ || capturing_) return false;
         const bool listed = line_->held.add(command, *this);
         // Another thread says that it has the handle before it submits, and we look after adding.
-        if (!listed || !may_list()) meet_batch(batch_place::after);
+        if (!listed || !may_list()) follow_batches();
         return listed;
     }
 
-    /// Says that it queues code which may call `printf`, for all that is known.
-    void note_printing() const noexcept {
-        if (open_batch* own = line_->held.callers())
-            own->may_print.store(true, std::memory_order_relaxed);
+    /// Says that it queues this kernel, for a fault's message.
+    void note_kernel(kernel_names::number queued) const noexcept {
+        if (!capturing_) line_->label.note(queued);
+    }
+
+    /// Says that it may queue kernels that are in no library of ours.
+    void note_foreign_work() const noexcept {
+        line_->has_foreign_work.store(true, std::memory_order_relaxed);
     }
 
     /// Goes before a call that takes room in the stream. Keep the result until that has returned.
@@ -113,7 +118,7 @@ public:
 
     /// Notes the stream as a user of `used`, or has the capture keep it. What comes as a view may
     /// go to the per-thread stream, which cannot be noted.
-    void take(resource& used, bool viewed) {
+    [[gnu::always_inline]] void take(resource& used, bool viewed) {
         const bool known = capturing_ ? contents_ != nullptr && !as_guest_ &&
                                             share_kept(contents_->kept, used, first_use_)
                                       : !line_->borrowed && used.uses().is_recent(*line_);
@@ -141,15 +146,14 @@ public:
     }
 
 private:
-    [[nodiscard]] bool may_list() const noexcept {
+    [[nodiscard, gnu::always_inline]] bool may_list() const noexcept {
         const open_batch* own = line_->held.callers();
         return own != nullptr && line_->held.lent.load() == 0 &&
                (own->trusts_handle || !line_->handed_out.load());
     }
 
-    [[gnu::noinline]] void meet_batch(batch_place place) {
-        listing_ = place == batch_place::listed && may_list();
-        if (listing_) return;
+    [[gnu::noinline]] void follow_batches() {
+        listing_ = false;
         submit_own_batches();
         line_->held.submit();
     }

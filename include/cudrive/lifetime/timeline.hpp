@@ -17,9 +17,12 @@
 #include <cuda.h>
 
 #include <atomic>
+#include <cstddef>
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
+#include <source_location>
+#include <string_view>
 
 namespace cudrive::inline v2::detail {
 
@@ -34,6 +37,8 @@ public:
         : stream_clock{home, stream},
           borrowed{others_own_it},
           may_be_captured{borrowed},
+          has_foreign_work{borrowed},
+          label{*home.device->names},
           settled_{borrowed} {}
 
     /// The driver's id for it, which no other stream has.
@@ -41,6 +46,18 @@ public:
         unsigned long long found = id;
         if (borrowed) site.call(cu::StreamGetId, handle(), &found);
         return found;
+    }
+
+    /// For errors, while the caller keeps this.
+    [[nodiscard]] call_site site(std::string_view doing,
+                                 std::source_location where) const noexcept {
+        return {doing, context().ordinal(), where, &label};
+    }
+
+    /// Whether its work so far may call `printf`, for all that is known.
+    [[nodiscard]] bool may_print() const noexcept {
+        return has_foreign_work.load(std::memory_order_relaxed) ||
+               context().device->may_print.load(std::memory_order_relaxed);
     }
 
     // Queueing work.
@@ -225,6 +242,9 @@ public:
 
     [[nodiscard]] bool finished() const noexcept { return finished_.load(); }
 
+    /// About how much of it launching and awaiting use. Those members come first.
+    static constexpr std::size_t busy_bytes = 384;
+
     const bool borrowed;
     /// Until its handle is handed out or it joins a capture, there is no need to ask the driver.
     std::atomic<bool> may_be_captured;
@@ -232,6 +252,10 @@ public:
     std::atomic<bool> handed_out{false};
     /// It is borrowed, and has not been used since a drain allowed its owner to destroy it.
     std::atomic<bool> may_be_gone{false};
+    /// It may have had kernels that are in no library of ours.
+    std::atomic<bool> has_foreign_work;
+    held_work held;
+    stream_label label;
     unsigned long long id = 0;  ///< the driver's, unless it is borrowed
     /// What the `stream` values share. It is valid for whoever has one.
     counted* owner = nullptr;
@@ -240,7 +264,6 @@ public:
     std::shared_mutex queueing;
     /// They are made before the next checkpoint that is requested.
     owed_calls owed;
-    held_work held;
 
 private:
     // One thread can keep a stream full for ever, so it does what the others were kept from.

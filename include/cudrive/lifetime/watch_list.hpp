@@ -2,6 +2,7 @@
 
 #include <cudrive/core/intrusive_heap.hpp>
 #include <cudrive/core/intrusive_list.hpp>
+#include <cudrive/core/prefetch.hpp>
 #include <cudrive/driver/driver_status.hpp>
 #include <cudrive/driver/guards.hpp>
 #include <cudrive/lifetime/recording.hpp>
@@ -56,7 +57,7 @@ private:
     bool settled_ = false;
 };
 
-/// What one thread is waiting for. A poll asks about the first of each lane only, so its cost goes
+/// What one thread is waiting for. A round asks about the first of each lane only, so its cost goes
 /// by the number of streams and not of waits.
 class watch_list {
 public:
@@ -68,6 +69,7 @@ public:
         watch_lane& joined = again ? *resumed_ : lane_for(place.lane);
         if (joined.watches.top() == nullptr) {
             // It goes last, so that tasks are resumed in the order in which they began to wait.
+            if (next_ == &joined) next_ = active_.after(joined);
             joined.unlink();
             active_.push_back(joined);
         }
@@ -91,17 +93,28 @@ public:
         --unsettled_;
     }
 
-    /// Settles the watches that are over, and says whether there were any.
+    /// A round asks about each lane that there is now, in one or more polls.
+    void begin_round() noexcept {
+        end_.unlink();
+        active_.push_back(end_);
+        next_ = active_.front();
+    }
+
+    /// Goes on with the round, and says whether it has settled any watches. It stops after a few,
+    /// so that their tasks use their streams again while the driver's records are in the cache.
     [[gnu::flatten]] bool poll() noexcept {
         std::optional<relaxed_capture> relaxed;
-        active_.for_each([&](watch_lane& each) {
+        for (int count = 0; next_ != &end_ && count < settled_in_a_poll;) {
+            watch_lane& each = *std::exchange(next_, active_.after(*next_));
+            prefetch(next_->watches.top(), sizeof(watch));
+            prefetch(active_.after(*next_));
             // Only now, since a task that was just resumed usually waits on the same stream again.
             if (each.watches.top() == nullptr) close_lane(each);
             while (watch* first = each.watches.top()) {
                 if (!relaxed && first->status->intact()) relaxed.emplace();
                 std::exception_ptr failure;
                 try {
-                    if (!first->reached()) return;
+                    if (!first->reached()) break;
                 } catch (...) {
                     failure = std::current_exception();
                 }
@@ -109,8 +122,9 @@ public:
                 first->settled_ = true;
                 first->settle(std::move(failure));
                 settled_.push_back(*first);
+                ++count;
             }
-        });
+        }
         return !settled_.empty();
     }
 
@@ -122,6 +136,8 @@ public:
     }
 
 private:
+    static constexpr int settled_in_a_poll = 16;
+
     struct key_hash {
         std::size_t operator()(const lane_key& key) const noexcept { return key.source; }
     };
@@ -152,6 +168,8 @@ private:
     lane_map lanes_;
     std::vector<lane_map::node_type> spare_;
     intrusive_list<watch_lane> active_;
+    watch_lane end_;  // of the round, among those
+    watch_lane* next_ = &end_;
     watch_lane* resumed_ = nullptr;  // the likeliest to be waited on next; it may be parked
     intrusive_list<watch> settled_;
     std::size_t unsettled_ = 0;

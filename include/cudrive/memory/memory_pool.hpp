@@ -82,7 +82,7 @@ public:
     }
 
     /// While more than this is reserved, the driver gives idle memory back whenever the program
-    /// synchronises a stream, an event or a context. Awaiting one does not count.
+    /// synchronises a stream, an event or a context. Awaiting one may not count.
     void set_release_threshold(std::size_t bytes,
                                std::source_location where = std::source_location::current()) const {
         state_->set_release_threshold(bytes, begin("setting the pool's release threshold", where));

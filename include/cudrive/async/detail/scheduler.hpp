@@ -31,6 +31,9 @@ public:
     /// Looks how things stand, and acts on that.
     virtual void run() noexcept = 0;
 
+    /// Has a stop request wake it, one that has come already too.
+    virtual void heed_stops() noexcept {}
+
     /// Cuts all those ties.
     virtual void leave() noexcept = 0;
 
@@ -81,6 +84,7 @@ public:
     explicit scheduler(wait_policy policy) noexcept { set_policy(policy); }
 
     ~scheduler() {
+        active_waits.splice_back(new_waits);
         while (active_wait* stranded = active_waits.front()) stranded->leave();
         while (work* item = queue.pop()) item->discard();
     }
@@ -110,6 +114,8 @@ public:
     /// On the loop's thread: stops the tasks that have `source`'s token, and ends their waits
     /// before it returns, so that nothing else can run in between.
     void stop_at_once(std::stop_source& source) noexcept {
+        heed_stops(older_waits_);
+        heed_stops(new_waits);
         stoppage now{source.get_token(), {}};
         stoppage* outer = std::exchange(stoppage_, &now);
         source.request_stop();
@@ -133,6 +139,9 @@ public:
     /// for the next step, so that it cannot starve the GPU waits or the timers.
     bool step(clock::time_point now) noexcept {
         shortcuts_left = max_shortcuts;
+        step_began = now;
+        older_waits_.splice_back(new_waits);
+        watches_.begin_round();
         const bool settled = watches_.poll();
         if (settled) {
             backoff_.wait_ended(now, policy());
@@ -145,7 +154,8 @@ public:
             first.leave_heap();
             first.expire();
         }
-        watches_.resume_settled();
+        for (bool more = settled; more; more = watches_.poll()) watches_.resume_settled();
+        heed_stops(older_waits_);
         const std::size_t count = queue.size();
         for (std::size_t i = 0; i < count; ++i) {
             if (work* item = queue.pop()) item->run();
@@ -160,9 +170,13 @@ public:
         return std::min(now + backoff_.pause(now, policy()), next_due());
     }
 
+    clock::time_point step_began;
     work_queue queue;
     intrusive_heap<timer> timers;
     intrusive_list<active_wait> active_waits;
+    /// Waits that are polled, and do not heed stops yet. That is costly, and under load most are
+    /// over at the next step. The rest begin to then, and join `active_waits`.
+    intrusive_list<active_wait> new_waits;
     bool freezes_at_exit = false;  ///< its waits then stay suspended, where others would throw
 
     /// A wait that is over at once does not suspend. Only so many may do that in one step, or a
@@ -176,6 +190,13 @@ private:
         intrusive_list<active_wait> waits;
     };
 
+    void heed_stops(intrusive_list<active_wait>& waits) noexcept {
+        while (active_wait* each = waits.pop_front()) {
+            active_waits.push_back(*each);
+            each->heed_stops();
+        }
+    }
+
     [[nodiscard]] wait_policy policy() const noexcept { return {spin_.load(), longest_sleep()}; }
 
     [[nodiscard]] clock::time_point next_due() const noexcept {
@@ -183,6 +204,7 @@ private:
     }
 
     watch_list watches_;
+    intrusive_list<active_wait> older_waits_;  // the `new_waits` that there were before this step
     lane_key given_up_;  // of a watch that was removed since the loop was last idle
     stoppage* stoppage_ = nullptr;
     std::atomic<os::thread_id> runner_;

@@ -102,6 +102,9 @@ protected:
     [[nodiscard]] const std::stop_token& task_stop() const noexcept { return env_.stop; }
     [[nodiscard]] std::source_location where() const noexcept { return where_; }
 
+    /// Says that the loop will look at it in its next step, which comes soon.
+    void note_polled() noexcept { polled_ = true; }
+
     /// On the loop's thread: makes the `co_await` throw `failure`, unless that is null.
     void set_failure(std::exception_ptr failure) noexcept { failure_ = std::move(failure); }
 
@@ -166,10 +169,13 @@ private:
 
     void arm() noexcept {
         if (has_deadline()) loop().timers.push(timer_);
-        if (env_.stop.stop_possible() || own_stop_.stop_possible()) heed_stops();
+        if (!env_.stop.stop_possible() && !own_stop_.stop_possible()) return;
+        if (!polled_) return heed_stops();
+        list_hook<active_wait>::unlink();
+        loop().new_waits.push_back(*this);
     }
 
-    [[gnu::noinline]] void heed_stops() noexcept { on_stop_.emplace(*this); }
+    [[gnu::noinline]] void heed_stops() noexcept final { on_stop_.emplace(*this); }
     [[gnu::noinline]] void ignore_stops() noexcept { on_stop_.reset(); }
 
     std::coroutine_handle<> coroutine_;
@@ -179,6 +185,7 @@ private:
     std::exception_ptr failure_;
     std::source_location where_;
     wait_status status_ = wait_status::stopped;
+    bool polled_ = false;
     std::optional<stop_callbacks> on_stop_;  // last, so that it takes no cache when it is empty
 };
 

@@ -20,9 +20,11 @@
 namespace cudrive::inline v2::detail {
 
 /// One call of `batch`. It decides what is listed; `close` or `finish` must follow.
+///
+/// Its steps are flattened, and what a replay seldom needs is marked `noinline`.
 class batch_scope final : open_batch {
 public:
-    batch_scope(timeline& line, bool trust_handle, std::source_location where)
+    [[gnu::flatten]] batch_scope(timeline& line, bool trust_handle, std::source_location where)
         : line_{&line}, where_{where} {
         const stream_operation op{line, "beginning a batch", where, batch_place::beside};
         state_ = &batch_state::of(*op.context().device);
@@ -89,7 +91,7 @@ private:
     command_list& list() noexcept { return lent_.front(); }
 
     // Without its parameters, a kernel's arguments cannot be copied.
-    bool add(const launch_command& command, const call_site& site) override {
+    [[gnu::flatten]] bool add(const launch_command& command, const call_site& site) override {
         const kernel_state& kernel = command.kernel;
         if (!kernel.knows_parameters || kernel.context->root() != line_->context().root() ||
             !is_good_launch(kernel, command.config, site)) {
@@ -99,7 +101,7 @@ private:
         return listed_any_ = true;
     }
 
-    bool add(const copy_command& command, const call_site& site) override {
+    [[gnu::flatten]] bool add(const copy_command& command, const call_site& site) override {
         if (!kernel_can_write(command.read, command.written, command.from | command.to,
                               command.bytes))
             return false;
@@ -131,10 +133,8 @@ private:
                (local_target || to->is_pinned());
     }
 
-    // A word does not have the driver write out what kernels have printed.
-    void submit() noexcept override {
-        const bool by_word =
-            own_ != nullptr && own_->words_suffice && !may_print.load(std::memory_order_relaxed);
+    [[gnu::flatten]] void submit() noexcept override {
+        const bool by_word = own_ != nullptr && own_->words_suffice;
         try {
             last_ = submission{*state_, list(), *line_, by_word ? own_ : nullptr, where_}.run();
         } catch (...) {

@@ -2,7 +2,6 @@
 
 #include <cudrive/batch/detail/command_list.hpp>
 #include <cudrive/batch/detail/completion.hpp>
-#include <cudrive/batch/detail/own_kernels.hpp>
 #include <cudrive/batch/detail/signal_board.hpp>
 #include <cudrive/core/scope_guard.hpp>
 #include <cudrive/driver/operation.hpp>
@@ -15,8 +14,8 @@
 #include <cuda.h>
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <optional>
 #include <span>
@@ -28,10 +27,10 @@ namespace cudrive::inline v2::detail {
 /// they use: between lists its pointers are stale, and each is patched before it is followed.
 class cached_graph final : public resource {
 public:
-    /// Measured: a graph of five kernels takes 127 KB of device memory. The rest is a guess.
+    /// Measured with driver 580: 120 KB and 10 KB a node, of which 100 and 2.6 are on the device.
     static std::size_t bytes_for(const command_list& list) noexcept {
-        return (128 * std::size_t{1024}) + (2048 * list.commands().size()) +
-               (4 * list.values().size());
+        return (128 * std::size_t{1024}) + (10 * std::size_t{1024} * list.commands().size()) +
+               (4 * list.values().size_bytes());
     }
 
     // Destroying it may wait for a stream that is full. Being slow also puts it ahead of the
@@ -39,30 +38,28 @@ public:
     explicit cached_graph(context_state& home)
         : resource{*home.device, release_mode::slow}, context_{&home} {}
 
-    /// With `signalling`, a last kernel sets a word. `priority` is that of its streams.
-    void build(command_list& list, int priority, const own_kernels* signalling,
-               const call_site& site) {
+    /// With a `board`, the last command is ours, and sets a word. `priority` is that of its
+    /// streams.
+    void build(command_list& list, int priority, signal_board* board, const call_site& site) {
         const operation op{*context_, site.doing, site.where};
+        if (board != nullptr) word_ = board->take();
+        if (word_.word != nullptr) {
+            board_ = board;
+            list.signal(word_);
+        }
         const std::span commands = list.commands();
         values_.assign(list.values().begin(), list.values().end());
-        nodes_.reserve(commands.size() + 1);
+        nodes_.reserve(commands.size());
         CUgraph source = nullptr;
         op.call(cu::GraphCreate, &source, 0);
         source_ = source;
 
         // The driver takes the priorities of all nodes, or the stream's for all.
         std::optional<int> usual;
-        if (std::ranges::any_of(commands,
-                                [](const auto& each) { return each.config.priority.has_value(); }))
+        if (std::ranges::any_of(commands, [](const auto& each) { return each.asked.has_priority; }))
             usual = priority;
         for (const command_list::command& each : commands)
             add_node(list.launch_of(each), usual, op);
-        if (signalling != nullptr) word_ = signalling->board->take();
-        if (word_.word != nullptr) {
-            board_ = signalling->board;
-            std::array<void*, 2> arguments{static_cast<void*>(&word_.word), &word_.counter};
-            add_node({signalling->signal, {}, arguments.data()}, usual, op);
-        }
         CUgraphExec made = nullptr;
         op.call(cu::GraphInstantiateWithFlags, &made, source_,
                 usual ? unsigned{CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY} : 0U);
@@ -72,17 +69,19 @@ public:
     /// Patches the nodes that differ from `list`, which leaves earlier launches as they were, and
     /// launches it. If this throws, nothing has been queued.
     void launch(command_list& list, const stream_operation& op) {
+        if (board_ != nullptr) list.signal(word_);
         const relaxed_capture relaxed;
         context_guard current;
         queue_depth::weight weight = queue_depth::operation;
-        const std::byte* wanted = list.values().data();
         const CUgraphNode* node = nodes_.data();
         for (const command_list::command& each : list.commands()) {
-            if (std::memcmp(&values_[each.first], wanted + each.first, each.size) != 0) {
+            const std::uint64_t* wanted = &list.values()[each.first];
+            std::uint64_t* had = &values_[each.first];
+            if (std::memcmp(had, wanted, each.size * sizeof *had) != 0) {
                 if (weight == queue_depth::operation) current.enter(context_->root(), op);
                 const CUDA_KERNEL_NODE_PARAMS_v2 params = params_of(list.launch_of(each), op);
                 op.call(cu::GraphExecKernelNodeSetParams, executable_, *node, &params);
-                std::memcpy(&values_[each.first], wanted + each.first, each.size);
+                std::copy_n(wanted, each.size, had);
                 weight += queue_depth::patched_node;
             }
             ++node;
@@ -95,8 +94,7 @@ public:
 
     /// Follows a launch.
     const completion& mark_end(const stream_operation& op) {
-        return last_ =
-                   board_ != nullptr ? completion{*board_, word_, before_launch_} : completion{op};
+        return last_ = board_ != nullptr ? completion{op, word_, before_launch_} : completion{op};
     }
 
     [[nodiscard]] const completion& last_launch() const noexcept { return last_; }
@@ -138,7 +136,7 @@ private:
     CUgraph source_ = nullptr;  // its nodes name those of the executable one
     CUgraphExec executable_ = nullptr;
     std::vector<CUgraphNode> nodes_;
-    std::vector<std::byte> values_;  // as the nodes have them
+    std::vector<std::uint64_t> values_;  // as the nodes have them
     signal_board* board_ = nullptr;
     signal_word word_;
     stream_clock::point before_launch_;

@@ -8,6 +8,7 @@
 #include <cudrive/lifetime/recording.hpp>
 #include <cudrive/lifetime/stream_operation.hpp>
 
+#include <chrono>
 #include <cstdint>
 
 namespace cudrive::inline v2::detail {
@@ -19,29 +20,32 @@ public:
     completion() = default;
 
     /// For the latest launch that `word` counts. `before` was taken ahead of that.
-    completion(signal_board& board, const signal_word& word, stream_clock::point before) noexcept
-        : end{before}, board_{&board}, word_{word} {}
+    completion(const stream_operation& op, const signal_word& word,
+               stream_clock::point before) noexcept
+        : end{before}, stream_{&op.line()}, word_{word} {}
 
     /// For the work that is in the stream now.
-    explicit completion(const stream_operation& op)
-        : end{op.line().now()}, event_{make_ref<recorded_event>(op)} {}
+    [[gnu::noinline]] explicit completion(const stream_operation& op)
+        : end{op.line().now()}, stream_{&op.line()}, event_{make_ref<recorded_event>(op)} {}
 
-    explicit operator bool() const noexcept { return board_ != nullptr || event_; }
+    explicit operator bool() const noexcept { return word_.word != nullptr || event_; }
 
     /// What can be told without the driver.
     [[nodiscard]] bool surely_pending() const noexcept {
-        return board_ != nullptr && !word_.has_reached(word_.launched);
+        return word_.word != nullptr && !word_.has_reached(word_.launched);
     }
 
     /// Needs relaxed capture mode. `asking` is the same for all of one waiter's calls.
     [[nodiscard]] bool reached(event_query& asking, const call_site& site) const {
-        if (event_) {
-            asking.stream = event_->stream;
-            return asking(event_->at.handle(), site);
-        }
-        if (!surely_pending()) return true;
-        board_->check_for_fault(site);
-        return false;
+        if (!event_) return !surely_pending();
+        asking.stream = stream_;
+        return asking(event_->at.handle(), site);
+    }
+
+    /// For a waiter, after a look that found it pending.
+    void throw_if_failed(context_state& in, std::chrono::steady_clock::time_point now,
+                         const call_site& site) const {
+        if (!event_) check_for_fault(in, now, site, [this] { return stream_.lock(); });
     }
 
     [[nodiscard]] recording place() const noexcept {
@@ -54,16 +58,13 @@ public:
 private:
     struct recorded_event final : counted {
         explicit recorded_event(const stream_operation& op)
-            : at{op.context(), op.stream(), op},
-              place{recording::next_on(op.line(), op)},
-              stream{&op.line()} {}
+            : at{op.context(), op.stream(), op}, place{recording::next_on(op.line(), op)} {}
 
         marker at;
         recording place;
-        weak_ref<timeline> stream;
     };
 
-    signal_board* board_ = nullptr;
+    weak_ref<timeline> stream_;
     signal_word word_;
     ref<recorded_event> event_;
 };

@@ -28,6 +28,7 @@ public:
         /// It has run many batches, so a graph of its own will soon pay: one that moves between
         /// streams has all its pointers patched.
         bool lasting;
+        std::size_t* place;  ///< of its own graph in the last family, and so likely in this one
     };
 
     /// The graph that the stream launched last, or another's that may be idle; or else empty.
@@ -36,7 +37,10 @@ public:
         const std::scoped_lock lock{mutex_};
         family* kind = family_of(wanted);
         if (kind == nullptr) return {};
-        for (member& each : kind->members) {
+        std::size_t& place = *stream.place;
+        for (std::size_t left = kind->members.size(); left > 0; --left, ++place) {
+            if (place >= kind->members.size()) place = 0;
+            member& each = kind->members[place];
             if (each.stream == stream.id && each.graph->unique()) return {use(each), true};
         }
         if (stream.lasting && bytes_ + kind->bytes_each <= limit_ / 2) return {};
@@ -48,7 +52,7 @@ public:
         return {};
     }
 
-    void claim(const shape& of, const cached_graph& graph, asker stream) {
+    [[gnu::noinline]] void claim(const shape& of, const cached_graph& graph, asker stream) {
         const std::scoped_lock lock{mutex_};
         if (member* found = member_of(family_of(of), graph)) found->stream = stream.id;
     }
@@ -88,7 +92,7 @@ public:
 
     /// For a graph that the driver has failed on, if it got so far. Its shape then runs directly
     /// for a while.
-    void discard(const shape& of, const cached_graph* graph) noexcept {
+    [[gnu::noinline]] void discard(const shape& of, const cached_graph* graph) noexcept {
         ref<cached_graph> removed;
         const std::scoped_lock lock{mutex_};
         sightings_[of.hash()] = -sightings_to_evict * 4;

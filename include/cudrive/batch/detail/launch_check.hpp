@@ -13,7 +13,8 @@
 
 namespace cudrive::inline v2::detail {
 
-[[gnu::cold]] inline launch_limits learn_limits(const kernel_state& kernel, const call_site& site) {
+[[gnu::cold, gnu::noinline]] inline launch_limits learn_limits(const kernel_state& kernel,
+                                                               const call_site& site) {
     const context_state& home = *kernel.context;
     const kernel_facts facts{kernel.handle, home.device->handle, home.status(), site, home.root()};
     const dims cluster = facts.compiled_cluster().value_or(dims{0, 0, 0});
@@ -37,10 +38,11 @@ inline bool is_good_launch(const kernel_state& kernel, const launch_config& conf
                            const call_site& site) {
     const dims& grid = config.grid;
     const dims& block = config.block;
-    if (config.cooperative || is_empty(block) || volume(block) > kernel.max_threads ||
-        block.z > 64 || grid.x > INT32_MAX || grid.y > UINT16_MAX || grid.z > UINT16_MAX) {
+    if ((block.x | block.y | grid.y | grid.z) > UINT16_MAX || block.z > 64 || grid.x > INT32_MAX)
         return false;
-    }
+    const std::int64_t threads = std::int64_t{block.x} * block.y * block.z;
+    if (config.cooperative || threads == 0 || threads > kernel.max_threads) return false;
+
     launch_limits limits = kernel.limits.load(std::memory_order_relaxed);
     if (limits.on_device == launch_limits::clusters::unknown ||
         config.shared_bytes >

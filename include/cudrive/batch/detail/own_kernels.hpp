@@ -29,7 +29,6 @@ struct own_kernels {
         : code{access::make<context>(primary), std::string_view{own_code()}, where},
           copy{code, primary, "cudrive_batch_copy", where},
           fill{code, primary, "cudrive_batch_fill", where},
-          signal{code, primary, "cudrive_batch_signal", where},
           board{&words} {
         // Where the host cannot share managed memory with a running GPU, as under WSL, it takes a
         // call to the driver to hand that back, and even to be sure that the work starts.
@@ -37,13 +36,12 @@ struct own_kernels {
         operation{primary, "reading an attribute", where}.call(
             cu::DeviceGetAttribute, &shares, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
             primary.device->handle);
-        words_suffice = shares != 0;
+        words_suffice = shares != 0 && fill.knows_parameters;
     }
 
     library code;
     kernel_state copy;
     kernel_state fill;
-    kernel_state signal;
     signal_board* board;
     bool words_suffice = false;
 };

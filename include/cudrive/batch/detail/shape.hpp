@@ -14,7 +14,7 @@ namespace cudrive::inline v2::detail {
 /// All that two lists must share for one graph to serve both, as a row of numbers.
 class shape {
 public:
-    void add(std::uint64_t word) {
+    [[gnu::always_inline]] void add(std::uint64_t word) {
         words_.push_back(word);
         hash_ = (hash_ ^ word) * 0x9E3779B97F4A7C15U;
         hash_ ^= hash_ >> 29U;

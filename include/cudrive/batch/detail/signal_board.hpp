@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -24,7 +23,7 @@ struct signal_word {
     }
 
     std::uint64_t* word = nullptr;
-    CUdeviceptr counter = 0;     ///< the same count, on the device
+    CUdeviceptr counter = 0;     ///< on the device: the same count, and then one of blocks
     std::uint64_t launched = 0;  ///< what it will be once all launches so far have ended
 };
 
@@ -37,23 +36,22 @@ public:
 
     /// After a failure, it takes up where it left off.
     void allocate(const operation& op) {
-        constexpr std::size_t bytes = capacity * sizeof(std::uint64_t);
         idle_.reserve(capacity);
-        probe_ = context_->private_stream(op);
+        CUstream own = context_->private_stream(op);
         if (words_ == nullptr) {
             void* made = nullptr;
-            op.call(cu::MemHostAlloc, &made, bytes,
+            op.call(cu::MemHostAlloc, &made, capacity * sizeof(std::uint64_t),
                     CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
             words_ = static_cast<std::uint64_t*>(made);
             std::fill_n(words_, capacity, 0);
         }
         if (counters_ == 0) {
             CUdeviceptr made = 0;
-            op.call(cu::MemAlloc, &made, bytes);
+            op.call(cu::MemAlloc, &made, capacity * counter_bytes);
             counters_ = made;
         }
-        op.call(cu::MemsetD8Async, counters_, 0, bytes, probe_);
-        op.call(cu::StreamSynchronize, probe_);
+        op.call(cu::MemsetD8Async, counters_, 0, capacity * counter_bytes, own);
+        op.call(cu::StreamSynchronize, own);
     }
 
     /// One that no launch will write any more. Its `word` is null if there is none.
@@ -67,21 +65,12 @@ public:
         }
         if (used_ == capacity) return {};
         const std::size_t index = used_++;
-        return {words_ + index, counters_ + (index * sizeof(std::uint64_t))};
+        return {words_ + index, counters_ + (index * counter_bytes)};
     }
 
     void give_back(const signal_word& taken) noexcept {
         const std::scoped_lock lock{mutex_};
         idle_.push_back(taken);  // the room is reserved
-    }
-
-    /// After a fault no word is written, so waiters call this, in relaxed capture mode. It asks the
-    /// driver once a millisecond, and for every caller once the answer is an error.
-    void check_for_fault(const call_site& site) {
-        const clock::time_point now = clock::now();
-        if (now < next_check_.load(std::memory_order_relaxed)) return;
-        (void)site.query(cu::StreamQuery, probe_);
-        next_check_.store(now + std::chrono::milliseconds{1}, std::memory_order_relaxed);
     }
 
     void retire() noexcept {
@@ -90,13 +79,11 @@ public:
     }
 
 private:
-    using clock = std::chrono::steady_clock;
+    static constexpr std::size_t counter_bytes = 16;
 
     context_state* context_;
-    CUstream probe_ = nullptr;
     std::uint64_t* words_ = nullptr;
     CUdeviceptr counters_ = 0;
-    std::atomic<clock::time_point> next_check_{};
     std::mutex mutex_;
     std::vector<signal_word> idle_;
     std::size_t used_ = 0;

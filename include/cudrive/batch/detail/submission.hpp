@@ -19,7 +19,7 @@ namespace cudrive::inline v2::detail {
 /// Gives the driver one list: as a graph if there is one to be had, and else as plain calls.
 class submission {
 public:
-    /// With `signalling`, a graph ends by setting a word.
+    /// With `signalling`, a graph ends by setting a word, which spares it an event.
     submission(batch_state& state, command_list& list, timeline& line,
                const own_kernels* signalling, std::source_location where)
         : state_{&state},
@@ -45,8 +45,12 @@ private:
     bool try_graph() noexcept {
         const shape* wanted = nullptr;
         try {
-            int priority = 0;
-            op_.call(cu::StreamGetPriority, op_.stream(), &priority);
+            held_work& held = op_.line().held;
+            // Whoever has had the handle may have changed it.
+            if (held.lists == 0 || op_.line().has_foreign_work.load(std::memory_order_relaxed))
+                op_.call(cu::StreamGetPriority, op_.stream(), &held.priority);
+            const int priority = held.priority;
+            if (signalling_ != nullptr) list_->end_with_write(*signalling_, op_);
             shape& whole = list_->take_shape();
             whole.add(&op_.context());
             whole.add(signalling_);
@@ -54,7 +58,8 @@ private:
             wanted = &whole;
 
             const graph_cache::asker stream{op_.line().driver_id(op_),
-                                            ++op_.line().held.lists > lists_of_a_lasting_stream};
+                                            ++held.lists > lists_of_a_lasting_stream,
+                                            &held.graph_place};
             const bool found = find(whole, stream);
             if (!found && !build(whole, priority, stream)) return false;
             graph_->launch(*list_, op_);
@@ -86,7 +91,7 @@ private:
             return false;
         }
         graph_ = make_ref<cached_graph>(op_.context());
-        graph_->build(*list_, priority, signalling_, op_);
+        graph_->build(*list_, priority, signalling_ != nullptr ? signalling_->board : nullptr, op_);
         state_->graphs.add(wanted, *list_, graph_, stream);
         return true;
     }

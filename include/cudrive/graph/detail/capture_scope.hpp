@@ -49,6 +49,7 @@ public:
         }
         op.check(cu::StreamEndCapture, outcome);
         result_->root->contents->take_from_guests();
+        result_->root->took_foreign_work = line_->has_foreign_work.load();
     }
 
 private:

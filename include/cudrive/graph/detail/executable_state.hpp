@@ -42,7 +42,8 @@ public:
           source_handle_{from.handle},
           source_locks_{from.locks},
           source_{from.borrowed ? nullptr : &from},
-          kept_{from.contents->kept} {}
+          kept_{from.contents->kept},
+          has_foreign_work_{from.has_foreign_work()} {}
 
     /// The handle of a node of the graph that it was first made from, which names ours for good.
     [[nodiscard]] CUgraphNode handle_of(const graph_node& node, const call_site& site) const {
@@ -56,7 +57,8 @@ public:
     void launch(stream_operation& op) {
         if (op.line().per_thread()) launched_unseen.store(true);
         if (op.line().borrowed) op.begin_work();
-        op.note_printing();
+        if (has_foreign_work_) op.note_foreign_work();
+        op.note_kernel(kernel_names::graph);
         if (prepared_for_ != weak_ref{&op.line()}) {
             bool lasting = !op.line().per_thread();
             prepared_for_ = {};
@@ -91,6 +93,7 @@ public:
         std::swap(kept_, kept);
         nodes_.clear();
         updated = true;
+        has_foreign_work_ = next.has_foreign_work();
         if (cu::GraphGetNodes(next.handle, nullptr, &patched_) != CUDA_SUCCESS) patched_ = 0;
     }
 
@@ -159,6 +162,7 @@ private:
     copy_locks source_locks_;
     weak_ref<graph_state> source_;  // not kept, or it would keep what an update replaces
     kept_resources kept_;
+    bool has_foreign_work_;
     std::unordered_map<CUgraphNode, changed_node> nodes_;
     weak_ref<timeline> prepared_for_;           // a stream that all it keeps has been used on
     std::vector<user_object*> host_functions_;  // among all that, as of the latest launch

@@ -31,8 +31,14 @@ struct graph_state final : handle_resource<CUgraph> {
         handle_resource::release();
     }
 
+    /// Whether it may have kernels that are in no library of ours.
+    [[nodiscard]] bool has_foreign_work() const noexcept {
+        return took_foreign_work || borrowed || contents->is_shared();
+    }
+
     const bool borrowed;
-    copy_locks locks;  ///< its own, and those of the graphs that it has embedded
+    bool took_foreign_work = false;  ///< from a stream, or from a graph that it embeds
+    copy_locks locks;                ///< its own, and those of the graphs that it has embedded
     const ref<graph_contents> contents = make_ref<graph_contents>();
     std::unordered_map<CUgraphNode, std::string> labels;
     /// The driver gives a conditional node's bodies only when it is made.

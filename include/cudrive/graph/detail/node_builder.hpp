@@ -86,6 +86,7 @@ public:
         require_outermost(copied, *this);
         for (const kept_resource& each : copied.root->contents->kept) take(*each.held);
         in_->root->locks.add(copied.root->locks);
+        if (copied.root->has_foreign_work()) in_->root->took_foreign_work = true;
         return add_by([&](CUgraphNode& made) {
             const std::scoped_lock lock{in_->root->locks};
             call(cu::GraphAddChildGraphNode, &made, in_->handle, after_.data(), after_.size(),

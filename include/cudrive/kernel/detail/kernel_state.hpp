@@ -40,6 +40,7 @@ struct kernel_state final : counted {
         const std::string doing = concat("binding the kernel '", name, "'");
         const auto op = operation::inside(*context, doing, where);
 
+        number = home.device->names->number_of(name);
         types = used_library().parameter_types(used_library().find_kernel(handle, symbol, op));
         // If the library has not loaded the code, this does. Else the first launch would stall.
         op.call(cu::KernelGetFunction, &function, handle);
@@ -54,10 +55,14 @@ struct kernel_state final : counted {
             if (result == CUDA_ERROR_INVALID_VALUE) break;  // past the last
             op.check(cu::KernelGetParamInfo, result);
             parameters.push_back(next);
+            argument_words += words_for(next.size);
             weight = queue_depth::of_launch(next.offset + next.size);
         }
         if (knows_parameters && types.size() != parameters.size()) types.clear();
     }
+
+    /// How many words of eight bytes a batch keeps an argument in.
+    static std::size_t words_for(std::size_t bytes) noexcept { return (bytes + 7) / 8; }
 
     /// Throws unless `count` values, whose sizes `size_of(i)` gives, fit the parameters.
     template <class SizeOf>
@@ -91,10 +96,12 @@ struct kernel_state final : counted {
     CUkernel handle = nullptr;
     CUfunction function = nullptr;
     queue_depth::weight weight = queue_depth::operation;
+    kernel_names::number number = 0;
     int max_threads = 0;
     bool knows_parameters = false;
     std::vector<kernel_parameter> parameters;
-    std::vector<value_type> types;  // of those; empty if they are not known
+    std::size_t argument_words = 0;  // for all of those
+    std::vector<value_type> types;   // empty if they are not known
     mutable std::atomic<launch_limits> limits{launch_limits{}};
 };
 

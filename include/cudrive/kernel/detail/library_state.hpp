@@ -44,6 +44,11 @@ struct library_state final : handle_resource<CUlibrary> {
         }
     }
 
+    /// For one that may call `printf`. Its kernels can be launched on any device.
+    void note_printing(const call_site& site) const {
+        for (const auto& each : context->device->owner->devices(site)) each->may_print.store(true);
+    }
+
     /// Those of its kernels, in order. Needs a driver for CUDA 12.4.
     [[nodiscard]] std::vector<std::string> symbols(const call_site& site) const {
         std::vector<std::string> all;
@@ -83,8 +88,6 @@ struct library_state final : handle_resource<CUlibrary> {
     }
 
     signature_table signatures;
-    /// False only if its image shows that it never calls `printf`.
-    bool may_print = true;
     /// One of its kernels has been allowed less shared memory than before.
     std::atomic<bool> shared_bytes_lowered{false};
     /// It lives here because the driver may assemble PTX again, for another context.

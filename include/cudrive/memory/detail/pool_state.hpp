@@ -118,6 +118,8 @@ public:
     }
 
 private:
+    static constexpr std::size_t granule = std::size_t{32} << 20U;
+
     struct request {
         std::size_t bytes;
         CUmemoryPool pool;
@@ -146,10 +148,43 @@ private:
 
     // Gives nothing if the limit is in the way.
     std::optional<CUresult> try_allocate(CUdeviceptr& address, const request& wanted) noexcept {
-        if (!charge(wanted)) return std::nullopt;
-        const CUresult result =
-            try_call(cu::MemAllocFromPoolAsync, &address, wanted.bytes, wanted.pool, wanted.stream);
+        const std::size_t limit = limit_.load();
+        std::size_t used = used_.load();
+        do {
+            if (used > limit || wanted.bytes > limit - used) return std::nullopt;
+        } while (!used_.compare_exchange_weak(used, used + wanted.bytes));
+        const std::optional<CUresult> result =
+            limit == no_limit ? ask_driver(address, wanted)
+                              : ask_within(limit, limit - used - wanted.bytes, address, wanted);
         if (result != CUDA_SUCCESS) used_ -= wanted.bytes;
+        return result;
+    }
+
+    static CUresult ask_driver(CUdeviceptr& address, const request& wanted) noexcept {
+        return try_call(cu::MemAllocFromPoolAsync, &address, wanted.bytes, wanted.pool,
+                        wanted.stream);
+    }
+
+    // The driver gives a stream its own queued frees only if they hold the whole buffer in one
+    // piece. If the pool has grown instead, they are still queued, and others must not count on
+    // that room.
+    [[gnu::noinline]] std::optional<CUresult> ask_within(std::size_t limit, std::size_t room,
+                                                         CUdeviceptr& address,
+                                                         const request& wanted) noexcept {
+        const auto reserved = [&] {
+            cuuint64_t bytes = 0;
+            cu::MemPoolGetAttribute(wanted.pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
+            return bytes;
+        };
+        const std::optional<std::size_t> reused = queued_.reuse(wanted.bytes, wanted.line, room);
+        if (!reused) return std::nullopt;
+        const cuuint64_t before = reserved();
+        const CUresult result = ask_driver(address, wanted);
+        const cuuint64_t after = reserved();
+        if (*reused > 0 && (result != CUDA_SUCCESS || after > before))
+            queued_.add(*reused, *wanted.line);
+        if (result == CUDA_SUCCESS && after > limit && after - limit >= granule)
+            cu::MemPoolTrimTo(wanted.pool, limit);
         return result;
     }
 
@@ -195,19 +230,6 @@ private:
     void discard(CUmemoryPool unused) const noexcept {
         if (spares_ != nullptr) return spares_->give_back(unused);
         cu::MemPoolDestroy(unused);
-    }
-
-    bool charge(const request& wanted) noexcept {
-        const std::size_t limit = limit_.load();
-        std::size_t used = used_.load();
-        do {
-            if (used > limit || wanted.bytes > limit - used) return false;
-        } while (!used_.compare_exchange_weak(used, used + wanted.bytes));
-        if (limit == no_limit ||
-            queued_.reuse(wanted.bytes, wanted.line, limit - used - wanted.bytes))
-            return true;
-        used_ -= wanted.bytes;
-        return false;
     }
 
     CUdevice device_;

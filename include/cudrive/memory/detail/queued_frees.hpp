@@ -11,6 +11,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -30,16 +31,16 @@ public:
     } catch (...) {  // NOLINT(bugprone-empty-catch)
     }
 
-    /// Lets an allocation on `line` have the memory of that stream's frees, if no more than `room`
-    /// is queued after that.
-    [[gnu::noinline]] bool reuse(std::size_t bytes, const timeline* line,
-                                 std::size_t room) noexcept {
+    /// Lets an allocation on `line` have the memory of that stream's frees, if that is enough, or
+    /// if no more than `room` is queued after that. It says how much it took.
+    [[gnu::noinline]] std::optional<std::size_t> reuse(std::size_t bytes, const timeline* line,
+                                                       std::size_t room) noexcept {
         const std::scoped_lock lock{mutex_};
         const auto own = streams_.find(line);
-        std::size_t taken = own != streams_.end() ? std::min(bytes, own->second.bytes) : 0;
-        if (total_ - taken > room) return false;
-        while (taken > 0) taken -= take_oldest(own->second, taken);
-        return true;
+        const std::size_t taken = own != streams_.end() ? std::min(bytes, own->second.bytes) : 0;
+        if (taken < bytes && total_ - taken > room) return std::nullopt;
+        for (std::size_t left = taken; left > 0;) left -= take_oldest(own->second, left);
+        return taken;
     }
 
     /// Asks the streams how far they have got, and moves to `user` the frees that it has waited
