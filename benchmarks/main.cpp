@@ -32,6 +32,7 @@ constexpr auto entries = std::to_array<entry>({
 #ifdef BENCH_HAS_CUBLAS
     {"batch_with_cublas", bench::batch_with_cublas},
 #endif
+    {"device_channel", bench::device_channel},
     {"short_steps", bench::short_steps},
     {"wait_20ms", bench::wait_20ms},
     {"wait_1s", bench::wait_1s},

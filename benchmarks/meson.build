@@ -35,6 +35,7 @@ executable(
   'buffers.cpp',
   'callbacks.cpp',
   'calls.cpp',
+  'device_channel.cpp',
   'files.cpp',
   'graphs.cpp',
   'heap.cpp',

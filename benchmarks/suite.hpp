@@ -14,6 +14,7 @@ void graph_update(const rig& r, report& out);
 void batch_requests(const rig& r, report& out);
 void batch_steps(const rig& r, report& out);
 void batch_with_cublas(const rig& r, report& out);
+void device_channel(const rig& r, report& out);
 void round_trip(const rig& r, report& out);
 void many_streams(const rig& r, report& out);
 void busy_streams(const rig& r, report& out);

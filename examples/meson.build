@@ -8,7 +8,7 @@ simulator_dep = declare_dependency(
 
 example_names = ['cudrive_info', 'entropy', 'raw']
 if unsanitized
-  example_names += ['memory_pressure', 'notifications', 'saxpy', 'serving', 'waits']
+  example_names += ['memory_pressure', 'notifications', 'saxpy', 'search', 'serving', 'waits']
 endif
 gpu_examples = unsanitized and get_option('gpu_examples')
 if gpu_examples

@@ -1,10 +1,17 @@
 // A small serving engine. Users on several threads send requests; each step of the model makes one
-// token for all that are active; tokens stream back, and users time out or cancel. The same load
-// runs with plain calls and with `batch`, and every token is checked against the host.
+// token for all that are active; the last kernel sends them back, and users time out or cancel. The
+// same load runs with plain calls and with `batch`, and every token is checked against the host.
 // With --simulate it runs on the simulated driver.
 #include <cudrive/batch.hpp>
 #include <cudrive/cudrive.hpp>
+#include <cudrive/device_channel.hpp>
+#include <cudrive/health.hpp>
 #include <cudrive/sim.hpp>
+#include <cudrive/timing.hpp>
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#include <cudrive/interop/nvtx.hpp>
+#define HAS_NVTX
+#endif
 
 #include <algorithm>
 #include <array>
@@ -33,7 +40,16 @@ constexpr unsigned layers = 28;
 constexpr unsigned vocabulary = 50'000;
 constexpr std::size_t most_rows = 16;
 
+struct made_token {
+    unsigned row;
+    unsigned token;
+};
+using token_sender = cudrive::device_sender<made_token>;
+
 constexpr std::string_view source = R"(
+#include <cudrive/device_sender.hpp>
+struct made_token { unsigned row, token; };
+
 __device__ unsigned blend(unsigned a, unsigned b) { return ((a ^ (a >> 15)) * 2654435761U) + b; }
 
 extern "C" __global__ void embed(const unsigned* tokens, unsigned* rows) {
@@ -44,11 +60,11 @@ extern "C" __global__ void layer(const unsigned* from, unsigned* to, unsigned we
     to[row + threadIdx.x] =
         blend(from[row + threadIdx.x] + weight, from[row + (threadIdx.x + 1) % blockDim.x]);
 }
-extern "C" __global__ void sample(const unsigned* rows, unsigned* tokens, unsigned width,
-                                  unsigned vocabulary) {
+extern "C" __global__ void sample(const unsigned* rows, cudrive::device_sender<made_token> out,
+                                  unsigned width, unsigned vocabulary) {
     unsigned sum = 0;
     for (unsigned i = 0; i < width; ++i) sum += rows[blockIdx.x * width + i];
-    tokens[blockIdx.x] = sum % vocabulary;
+    out.send({blockIdx.x, sum % vocabulary});
 })";
 
 namespace host {
@@ -94,16 +110,16 @@ void simulate() {
                         layer(from + (r * width), to + (r * width), weight);
                 })
         .kernel("sample",
-                [](grid shape, const unsigned* rows, unsigned* tokens, unsigned, unsigned) {
-                    for (std::size_t r = 0; r < shape.grid_dim.x; ++r)
-                        tokens[r] = sample(rows + (r * width));
+                [](grid shape, const unsigned* rows, token_sender out, unsigned, unsigned) {
+                    for (unsigned r = 0; r < shape.grid_dim.x; ++r)
+                        out.send({r, sample(rows + (std::size_t{r} * width))});
                 });
 }
 
 }  // namespace host
 
 struct model {
-    /// Replaces each token by the next. It knows nothing of batches.
+    /// Sends the successor of each token to `made`. It knows nothing of batches.
     void step(const cudrive::stream& stream, cudrive::pinned_span<unsigned> tokens) {
         const cudrive::launch_config each_row{.grid = tokens.size(), .block = width};
         const auto ids = on_device.first(tokens.size());
@@ -111,16 +127,16 @@ struct model {
         cudrive::launch(stream, embed, each_row, ids, rows[0]);
         for (unsigned i = 0; i < layers; ++i)
             cudrive::launch(stream, layer, each_row, rows.at(i % 2), rows.at((i + 1) % 2), i);
-        cudrive::launch(stream, sample, {.grid = tokens.size()}, rows[layers % 2], ids, width,
+        cudrive::launch(stream, sample, {.grid = tokens.size()}, rows[layers % 2], made, width,
                         vocabulary);
-        cudrive::copy(stream, ids, tokens);
     }
 
     cudrive::library code;
-    cudrive::stream home{code.context()};
+    cudrive::stream home{code.context(), {.name = "decode"}};
+    cudrive::device_channel<made_token> made{home.device()};
     cudrive::kernel<void(const unsigned*, unsigned*)> embed{code, "embed"};
     cudrive::kernel<void(const unsigned*, unsigned*, unsigned)> layer{code, "layer"};
-    cudrive::kernel<void(const unsigned*, unsigned*, unsigned, unsigned)> sample{code, "sample"};
+    cudrive::kernel<void(const unsigned*, token_sender, unsigned, unsigned)> sample{code, "sample"};
     cudrive::device_buffer<unsigned> on_device{home, most_rows};
     std::array<cudrive::device_buffer<unsigned>, 2> rows{
         {{home, most_rows* width}, {home, most_rows* width}}};
@@ -150,15 +166,16 @@ cudrive::task<> run_engine(model& net, cudrive::channel<request> inbox, bool bat
         std::ranges::transform(active, tokens.begin(), &request::token);
         const auto step = [&] { net.step(net.home, tokens.first(active.size())); };
         if (batched) {
-            co_await cudrive::batch(net.home, step);
+            cudrive::batch(net.home, step);
         } else {
             step();
-            co_await net.home;
         }
 
-        for (std::size_t row = 0; row < active.size(); ++row) {
-            request& each = active[row];
-            each.token = tokens[row];
+        for (std::size_t left = active.size(); left > 0; --left) {
+            const std::optional<made_token> made = co_await net.made.receive();
+            if (!made) co_return;
+            request& each = active.at(made->row);
+            each.token = made->token;
             if (!each.reply.try_send(each.token) || --each.left == 0) each.reply.close();
         }
         std::erase_if(active, [](const request& each) { return each.reply.closed(); });
@@ -189,6 +206,9 @@ cudrive::task<std::vector<answer>> user(cudrive::channel<request> engine, unsign
                                         unsigned count) {
     std::vector<answer> answers;
     for (unsigned id = first; id < first + count; ++id) {
+#ifdef HAS_NVTX
+        const cudrive::nvtx_range in_profiler{"request"};
+#endif
         const bool impatient = id % 29 == 7;
         answer& mine = answers.emplace_back(answer{id, impatient ? 10'000 : 8 + (id * 7 % 25)});
         const cudrive::channel<unsigned> reply{mine.wanted};
@@ -267,6 +287,28 @@ bool serve(model& net, bool batched, bool simulated) {
     return wrong == 0;
 }
 
+// For its operator.
+
+/// Prints the GPU's faults, whichever process has them. It is empty where there is no NVML.
+cudrive::subscription watch_hardware(const cudrive::device& gpu) try {
+    return cudrive::on_health_event(gpu, [](const cudrive::health_event& event) {
+        if (event.kind == cudrive::health_event_kind::xid_error)
+            std::fprintf(stderr, "The GPU reports Xid %u\n", event.xid);
+    });
+} catch (const cudrive::error& absent) {
+    std::fprintf(stderr, "The hardware is not watched: %s\n", absent.what());
+    return {};
+}
+
+cudrive::task<> print_step_time(model& net) {
+    cudrive::pinned_buffer<unsigned> token{net.home, 1};
+    token[0] = 0;
+    const cudrive::gpu_timer timer{net.home};
+    cudrive::batch(net.home, [&] { net.step(net.home, token); });
+    const cudrive::timed_work step = timer.stop();
+    std::printf("A step takes %.3f ms on the GPU.\n", (co_await step).count());
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -277,6 +319,10 @@ int main(int argc, char** argv) try {
     model net{{gpu, cudrive::jit::compile(gpu.arch(), source)}};
     const cudrive::batch_cache cache = cudrive::batch_cache::of(gpu);
     cache.prepare();
+    const cudrive::subscription watching = watch_hardware(gpu);
+#ifdef HAS_NVTX
+    cudrive::nvtx_name(net.home);
+#endif
 
     const bool plain_right = serve(net, /*batched=*/false, simulated);
     const bool batch_right = serve(net, /*batched=*/true, simulated);
@@ -284,6 +330,7 @@ int main(int argc, char** argv) try {
     std::printf(
         "Of the steps in batches, %zu ran directly, %zu built a graph, and %zu replayed it.\n",
         stats.direct, stats.built, stats.replayed);
+    if (!simulated) cudrive::sync_wait(print_step_time(net));
     return plain_right && batch_right ? 0 : 1;
 } catch (const std::exception& failure) {
     std::fprintf(stderr, "%s\n", failure.what());

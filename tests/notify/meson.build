@@ -1,5 +1,6 @@
 test_sources += files(
   'churn_test.cpp',
+  'device_channel_test.cpp',
   'feed_test.cpp',
   'health_test.cpp',
   'host_call_test.cpp',

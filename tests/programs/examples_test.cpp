@@ -49,6 +49,11 @@ DRIVER_TEST("examples: serving streams the right tokens both ways, and replays i
     CHECK((output.find("tokens a second") == std::string::npos) == test::simulated());
 }
 
+DRIVER_TEST("examples: search reports its finds, and is cancelled") {
+    if (!test::built("EXAMPLE_SEARCH")) return;
+    CHECK(mentions(output_of(test::example("EXAMPLE_SEARCH")), "found 5, and cancelled"));
+}
+
 DRIVER_TEST("examples: waits times out, stops and finishes") {
     if (!test::built("EXAMPLE_WAITS")) return;
     CHECK(output_of(test::example("EXAMPLE_WAITS")) == "timed out, stopped, done\n");

@@ -42,6 +42,7 @@ public:
             static thread_local const struct before_all_handlers {
                 ~before_all_handlers() {
                     if (!self().running()) return;
+                    self().early_hooks_.fire();
                     if (!marks().in_driver_callback) self().host_calls.wait();
                     self().early_compiler_runs.wait();
                 }
@@ -54,6 +55,7 @@ public:
         std::atexit([] {
             process& us = self();
             if (!us.running() || us.exit_began_.exchange(true)) return;
+            us.early_hooks_.fire();
             if (!marks().in_driver_callback) us.host_calls.wait("queued host calls");
             us.phase_.store(phase::exiting);
 
@@ -65,6 +67,12 @@ public:
     void at_exit(hook& added) noexcept {
         watch();
         exit_hooks_.add(added);
+    }
+
+    /// For one that must fire before exit waits for anything.
+    void before_exit(hook& added) noexcept {
+        watch();
+        early_hooks_.add(added);
     }
 
     /// For exit hooks: when to give up waiting.
@@ -101,6 +109,7 @@ private:
     std::atomic<phase> phase_{phase::running};
     std::atomic<bool> exit_began_{false};
     std::once_flag watching_;
+    hook_stack early_hooks_;
     hook_stack exit_hooks_;
     std::chrono::steady_clock::time_point exit_deadline_;
 };

@@ -41,6 +41,9 @@ typedef uint64_t cuuint64_t;
 typedef unsigned long long CUdeviceptr, CUtexObject, CUsurfObject;
 typedef struct CUtensorMap_st { alignas()",
                    release < 13000 ? 64 : 128, ") cuuint64_t opaque[16]; } CUtensorMap;\n"));
+        table_["cudrive/device_sender.hpp"] =
+#include <cudrive/jit/detail/generated/device_sender.inc>
+            ;
         // These are for the host. A source may include them, and use nothing.
         each_word("cublas_v2.h cublasLt.h nccl.h", [&](std::string_view name) {
             add(std::string{name}, "#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n");

@@ -39,17 +39,17 @@ public:
 };
 
 /// From the context's cache.
-class pinned_block final : public memory_block {
+class pinned_block : public memory_block {
 public:
     pinned_block(const stream_operation& op, std::size_t bytes)
         : memory_block{op}, store_{&pinned_store::of(op.context())} {
         data = store_->allocate(bytes, op);
     }
 
-    [[nodiscard]] bool is_pinned() const noexcept override { return true; }
+    [[nodiscard]] bool is_pinned() const noexcept final { return true; }
 
 private:
-    void release() override { store_->recycle(data); }
+    void release() final { store_->recycle(data); }
 
     pinned_store* store_;
 };
