@@ -22,7 +22,7 @@ endforeach
 
 test_env += {'PYTORCH_SCRIPT': meson.project_source_root() / 'examples/pytorch/round_trip.py'}
 
-if nvcc.found() and unsanitized and not meson.is_cross_build()
+if nvcc.found() and gpu_examples and not meson.is_cross_build()
   nvcc_cases = custom_target(
     input: 'nvcc_cases.cu',
     output: 'nvcc_cases',

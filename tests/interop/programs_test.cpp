@@ -15,7 +15,8 @@ using test::output_of;
 using test::setting;
 
 void run_nvcc_case(const char* name) {
-    if (test::built("NVCC_CASES", "nvcc")) output_of({setting("NVCC_CASES"), name});
+    if (test::built("NVCC_CASES", "nvcc, the option gpu_examples"))
+        output_of({setting("NVCC_CASES"), name});
 }
 
 TEST_CASE("nvcc: cudrive compiles beside CCCL, Thrust and cuda_runtime.h") {
