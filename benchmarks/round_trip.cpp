@@ -115,7 +115,6 @@ void round_trip(const rig& r, report& out) {
                          bare_trips(r, handle, poll_event), bare_trips(r, handle, block_on_event),
                          bare_trips(r, handle, host_function)});
 
-    // tools/latency_chart.py reads these.
     for (std::size_t i = 0; i < labels.size(); ++i) {
         out.counter(std::string{"median_us/"} + labels.at(i), median(taken[i]));
         out.counter(std::string{"p99_us/"} + labels.at(i), quantile(taken[i], 0.99));

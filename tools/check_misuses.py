@@ -81,7 +81,8 @@ def check_old_standard(compiler: list[str]) -> list[str]:
     """As C++17, the first error from any front header must be ours."""
     top = ROOT / "include"
     problems = []
-    for header in sorted([*top.glob("cudrive/*.hpp"), *top.glob("cudrive/api/driver.hpp")]):
+    headers = {*top.glob("cudrive/*.hpp"), top / "cudrive/api/driver.hpp"}
+    for header in sorted(headers - {top / "cudrive/device_sender.hpp"}):  # kernels may be older
         output = diagnose(
             [*compiler, "-std=c++17", "-Wfatal-errors", "-fsyntax-only", "-w", "-xc++", "-"],
             f"#include <{header.relative_to(top)}>\n",

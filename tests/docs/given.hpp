@@ -52,6 +52,8 @@ extern const unsigned n, width, height;
 extern cudrive::device_buffer<float> x, y;
 extern cudrive::pinned_buffer<float> host, pinned;
 extern std::vector<float> host_vector;
+void existing_function(const cudrive::stream& on, cudrive::device_span<float> from,
+                       cudrive::device_span<float> to);
 
 namespace ahead_of_time_md {
 extern const unsigned char scale_image[64];  // NOLINT(*-avoid-c-arrays)

@@ -79,7 +79,7 @@ private:
         query_.stream = weak_ref{line_};
         status = &op.context().status();
         device_ = op.device;
-        if (line_->may_print()) printing_ = &op.context();
+        may_print_ = line_->may_print();
     }
 
     [[gnu::flatten]] bool poll() override {
@@ -97,20 +97,20 @@ private:
         const call_site site{doing, device_, where()};
         status->require_intact(site);
         if (!query_(end_.handle(), site)) return false;
-        if (printing_ != nullptr) printing_->flush_printing(site);
+        if (may_print_) end_.context().flush_printing(site);
         return true;
     }
 
     [[gnu::flatten]] void resume() noexcept override { run(); }
     [[gnu::noinline]] void tell_reached() const { awaited_.reached(); }
 
+    bool may_print_ = false;
+    int device_ = 0;
     timeline* line_;
     marker end_;
     recording place_;
     event_query query_;
     stream_clock::point awaited_;
-    context_state* printing_ = nullptr;
-    int device_ = 0;
 };
 
 /// Polls an event, in the place of its latest recording.

@@ -39,6 +39,9 @@ public:
     [[nodiscard]] bool placed() const noexcept { return event_ != nullptr; }
     [[nodiscard]] CUevent handle() const noexcept { return event_; }
 
+    /// Where it was placed. A view does not know.
+    [[nodiscard]] context_state& context() const noexcept { return *owner_; }
+
     /// The same point, for as long as this one lasts.
     [[nodiscard]] marker view() const noexcept {
         marker same;

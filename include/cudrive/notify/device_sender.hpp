@@ -19,6 +19,7 @@
 
 // NOLINTBEGIN(*-concat-nested-namespaces, *-avoid-c-arrays): kernels may be in an older C++
 namespace cudrive {
+/// Changes whenever object layouts do.
 inline namespace v2 {
 namespace detail {
 

@@ -20,6 +20,7 @@ R"sender(/// The kernel's end of a `device_channel`. It stands alone, and is the
 
 // NOLINTBEGIN(*-concat-nested-namespaces, *-avoid-c-arrays): kernels may be in an older C++
 namespace cudrive {
+/// Changes whenever object layouts do.
 inline namespace v2 {
 namespace detail {
 

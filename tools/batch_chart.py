@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws the round-trip latencies in cudrive_bench's --benchmark_out JSON as an SVG bar chart."""
+"""Draws the speed-ups of batches in cudrive_bench's --benchmark_out JSON as an SVG bar chart."""
 
 import argparse
 import json
@@ -10,35 +10,45 @@ from html import escape
 from pathlib import Path
 
 WIDTH = 760
-PLOT_LEFT = 250
-PLOT_WIDTH = 460
+PLOT_LEFT = 280
+PLOT_WIDTH = 440
 PLOT_TOP = 78
 ROW_HEIGHT = 42
 BAR_HEIGHT = 14
-OUR_COLOURS = ("#1a7f37", "#94d3a2")
-OTHER_COLOURS = ("#57606a", "#c4cbd2")
+OURS, BY_HAND = "#1a7f37", "#afb8c1"
+
+# The chart's label, the benchmark's row, its baseline, and whether the figures are rates.
+WORK = (
+    ("Requests of 1 ms, 64 streams", "the same, 1 ms kernel", "bare calls", True),
+    ("Small requests, 64 streams", "requests, 64 streams", "bare calls", True),
+    ("A step of 100 kernels", "100 kernels", "bare calls", False),
+    ("30 kernels around a cuBLAS product", "15 kernels, cuBLAS, 15 kernels", "bare calls", False),
+    ("One request's round trip", "a request's trip", "bare calls", False),
+    ("One kernel and its wait", "one kernel", "cuStreamSynchronize", False),
+)
 
 
 @dataclass(frozen=True)
-class Latency:
-    """One way of waiting, in microseconds."""
+class SpeedUp:
+    """How many times as fast as bare calls one kind of work is."""
 
     label: str
-    median: float
-    p99: float
+    ours: float
+    by_hand: float
 
 
-def read_results(path: Path) -> tuple[str, list[Latency]]:
-    """Returns the GPU's name and the latencies, fastest first."""
-    results = json.loads(path.read_text(encoding="utf-8"))
-    for run in results["benchmarks"]:
-        labels = [key.partition("/")[2] for key in run if key.startswith("median_us/")]
-        rows = [Latency(x, float(run[f"median_us/{x}"]), float(run[f"p99_us/{x}"])) for x in labels]
-        if not all(0 < row.median <= row.p99 < math.inf for row in rows):
-            raise ValueError("a latency is out of range")
-        if rows:
-            return str(results["context"]["gpu"]), sorted(rows, key=lambda row: row.median)
-    raise ValueError("it has no results of the round_trip benchmark")
+def read_results(path: Path) -> tuple[str, list[SpeedUp]]:
+    """Returns the GPU's name and the speed-ups."""
+    results = json.loads(path.read_text(encoding="utf-8-sig"))
+    figures = {key: value for run in results["benchmarks"] for key, value in run.items()}
+    rows = []
+    for label, name, baseline, is_rate in WORK:
+        bare = float(figures[f"baseline/batch: {name} / {baseline}"])
+        sides = [float(figures[f"{x}/batch: {name} / by hand"]) for x in ("ours", "baseline")]
+        if not all(0 < figure < math.inf for figure in (bare, *sides)):
+            raise ValueError(f"a figure of '{name}' is out of range")
+        rows.append(SpeedUp(label, *(side / bare if is_rate else bare / side for side in sides)))
+    return str(results["context"]["gpu"]), rows
 
 
 def tick_step(longest: float) -> float:
@@ -58,14 +68,14 @@ def box(x: float, y: float, width: float, colour: str) -> str:
     return f'<rect x="{x:.1f}" y="{y:.1f}" {size} fill="{colour}"/>'
 
 
-def draw(gpu: str, rows: list[Latency]) -> str:
+def draw(gpu: str, rows: list[SpeedUp]) -> str:
     """Returns the chart."""
-    longest = max(row.p99 for row in rows)
+    longest = max(max(row.ours, row.by_hand) for row in rows)
     step = tick_step(longest)
     ticks = math.ceil(longest / step)
     scale = PLOT_WIDTH / (ticks * step)
     bottom = PLOT_TOP + ROW_HEIGHT * len(rows)
-    title = "Launch a tiny kernel and learn that it is done"
+    title = "Ordinary calls in a batch, against the same calls to the bare driver"
     bold = ' font-weight="bold"'
 
     parts = [
@@ -74,23 +84,20 @@ def draw(gpu: str, rows: list[Latency]) -> str:
         f"<title>{title}</title>",
         '<rect width="100%" height="100%" fill="#ffffff"/>',
         text(16, 28, title, f' font-size="16"{bold}'),
-        text(16, 50, f"Microseconds, lower is better. {gpu}"),
+        text(16, 50, f"Times as fast, on {gpu}"),
     ]
-    for x, name, colour in zip((600, 690), ("median", "p99"), OTHER_COLOURS, strict=True):
+    for x, name, colour in ((430, "cudrive::batch", OURS), (560, "a graph made by hand", BY_HAND)):
         parts += [box(x, 38, BAR_HEIGHT, colour), text(x + 20, 50, name)]
     for tick in range(ticks + 1):
         left = PLOT_LEFT + tick * step * scale
         parts.append(f'<path d="M{left:.1f} {PLOT_TOP - 8}V{bottom}" stroke="#e6e9ec"/>')
-        parts.append(text(left, bottom + 18, f"{tick * step:g}", ' text-anchor="middle"'))
+        parts.append(text(left, bottom + 18, f"{tick * step:g}x", ' text-anchor="middle"'))
     for index, row in enumerate(rows):
-        ours = row.label.startswith("cudrive")
         top = PLOT_TOP + index * ROW_HEIGHT
-        style = ' text-anchor="end"' + (bold if ours else "")
-        parts.append(text(PLOT_LEFT - 10, top + BAR_HEIGHT + 5, row.label, style))
-        colours = OUR_COLOURS if ours else OTHER_COLOURS
-        for value, colour in zip((row.median, row.p99), colours, strict=True):
+        parts.append(text(PLOT_LEFT - 10, top + BAR_HEIGHT + 5, row.label, ' text-anchor="end"'))
+        for value, colour in ((row.ours, OURS), (row.by_hand, BY_HAND)):
             parts.append(box(PLOT_LEFT, top, value * scale, colour))
-            parts.append(text(PLOT_LEFT + value * scale + 6, top + 12, f"{value:.1f}"))
+            parts.append(text(PLOT_LEFT + value * scale + 6, top + 12, f"{value:.1f}x"))
             top += BAR_HEIGHT + 1
     return "\n".join([*parts, "</svg>", ""])
 
