@@ -15,7 +15,7 @@ from itertools import groupby
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-RELEASES = "12.0 12.1 12.2 12.3 12.4 12.5 12.6 12.8 12.9 13.0 13.1 13.2".split()
+RELEASES = "12.0 12.1 12.2 12.3 12.4 12.5 12.6 12.8 12.9 13.0 13.1 13.2 13.3 13.4 13.5".split()
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,9 @@ LIBRARIES = (
             "13.0": "1.15",
             "13.1": "1.16",
             "13.2": "1.17",
+            "13.3": "1.18",
+            "13.4": "1.19",
+            "13.5": "1.20",
         },
         conda=dict.fromkeys(["12.1", "12.2", "12.4"], "libcufile-dev"),
     ),
@@ -183,6 +186,35 @@ def table(library: Library, folders: list[Path]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def stream_dependent(folders: list[Path]) -> str:
+    """The text of the list of the driver's functions that have a form for each default stream."""
+    names = set[str]()
+    for folder in folders:
+        header = (folder / "cuda.h").read_text("utf-8")
+        names.update(re.findall(r"__CUDA_API_PT(?:DS|SZ)\((cu\w+)\)", header))
+    lines = [
+        "// The functions of cuda.h that depend on the default stream, for the drop-in header.",
+        "// Written by tools/generate_api.py.",
+        *(f"#define CUDRIVE_DETAIL_LISTED_{name}(own) , own" for name in sorted(names)),
+        "#define CUDRIVE_DETAIL_LISTED_cuGetProcAddress_v2(own) , own",
+    ]
+    return "\n".join(dict.fromkeys(lines)) + "\n"
+
+
+def nvjitlink_exports(folders: list[Path]) -> str:
+    """The text of the table of what each release's nvJitLink.h links to."""
+    lines = [
+        "// The exports behind nvJitLink.h, for the drop-in header.",
+        "// Written by tools/generate_api.py. Define CUDRIVE_FUNCTION(name), then include this.",
+    ]
+    for folder in folders:
+        text = preprocess("nvJitLink.h", folder, "-fdirectives-only")
+        exports = set(re.findall(r"extern nvJitLinkResult\s+(__nvJitLink\w+)\s*\(", text))
+        entries = [f"CUDRIVE_FUNCTION({name})" for name in sorted(exports)]
+        lines += ["", f"#if CUDA_VERSION / 10 == {cuda_version(folder) // 10}", *entries, "#endif"]
+    return "\n".join(lines) + "\n"
+
+
 def check(library: Library, folder: Path) -> bool:
     """Whether cudrive::api has exactly the functions that a folder's header declares."""
     # Our header includes NVIDIA's, from wherever a toolkit keeps it.
@@ -222,10 +254,15 @@ def main() -> int:
         ]
         return 0 if all(results) else 1
 
-    for library in LIBRARIES:
-        folders = [fetch(release, arguments.cache) for release in library.releases()]
-        path = ROOT / "include" / "cudrive" / "api" / "generated" / f"{library.name}.inc"
-        path.write_text(table(library, folders), encoding="utf-8")
+    everything = [fetch(release, arguments.cache) for release in RELEASES]
+    texts = {
+        library.name: table(library, [fetch(each, arguments.cache) for each in library.releases()])
+        for library in LIBRARIES
+    }
+    texts["stream_dependent"] = stream_dependent(everything)
+    texts["nvjitlink_exports"] = nvjitlink_exports(everything)
+    for name, text in texts.items():
+        (ROOT / "include" / "cudrive" / "api" / "generated" / f"{name}.inc").write_text(text, "utf-8")
     return 0
 
 

@@ -42,6 +42,11 @@ use_current_gcc() {
     export CXX=$deps/gcc/bin/g++ LDFLAGS=-Wl,-rpath,$deps/gcc/lib
 }
 
+# Ahead of the system's, for a compiler that use_debian_compiler has chosen.
+use_current_boost() {
+    need_conda boost --no-deps libboost-headers && CXXFLAGS+=" -isystem $deps/boost/include"
+}
+
 # use_meson VERSION: such as 1.0, or "current".
 use_meson() {
     local requirement=meson
@@ -57,7 +62,9 @@ use_cuda() {
             12.[0-3]) packages=(nvidia-{cuda-{runtime,nvrtc,nvcc},nvjitlink}-cu12"==$1.*"
                 'nvidia-cuda-cccl-cu12==12.4.*') ;; # the first wheels of CCCL lack most of libcu++
             12.*) packages=(nvidia-{cuda-{runtime,nvrtc,cccl,nvcc},nvjitlink,nvfatbin}-cu12"==$1.*") ;;
-            *) packages=(nvidia-{cuda-{runtime,nvrtc,cccl,crt},nvjitlink,nvvm,nvfatbin}"==$1.*") ;;
+            13.[0-2]) packages=(nvidia-{cuda-{runtime,nvrtc,cccl,crt},nvjitlink,nvvm,nvfatbin}"==$1.*") ;;
+            *) packages=(nvidia-{cuda-{runtime,nvrtc,crt},nvjitlink,nvvm,nvfatbin}"==$1.*"
+                "nvidia-cuda-cccl==${1%.*}.3.${1#*.}.*") ;; # CCCL's own version, 3.x, follows the 13
         esac
         pip_install "$name.new" --no-deps --no-compile ${2:+--platform "$2"} "${packages[@]}" || return
         mkdir "$deps/$name.new/all"

@@ -8,6 +8,7 @@
 #include <cudrive/memory/address_range.hpp>
 #include <cudrive/memory/copy_batch.hpp>
 #include <cudrive/memory/growing_buffer.hpp>
+#include <cudrive/memory/l2_window.hpp>
 #include <cudrive/memory/managed_buffer.hpp>
 #include <cudrive/memory/mapped_buffer.hpp>
 #include <cudrive/memory/migration.hpp>

@@ -32,6 +32,12 @@ TEST_CASE("drop-in: each file has the default stream that it asks for") {
           "0 600 600\n");
 }
 
+TEST_CASE("drop-in: the compilers, other headers and newer functions need no library either") {
+    if (test::windows) return test::skip("it needs the compilers");
+    CHECK(output_of({setting("DROPIN_PROGRAM"), "--other", "headers"},
+                    test::with_fake_driver().env) == "future 0 42\nNVRTC_SUCCESS\n");
+}
+
 TEST_CASE("drop-in: a library neither exports nor imports a function of the driver") {
     if (test::windows) return test::skip("it reads ELF files");
     const std::string symbols = output_of({"nm", "--dynamic", setting("DROPIN_LIBRARY")});

@@ -13,7 +13,8 @@ dropin_options = ['unity=off', 'optimization=0', 'b_lundef=true', 'b_sanitize=no
 dropin_library = shared_library('dropin_library', 'dropin/every_function.cpp', 'dropin/library.cpp',
                                 cpp_args: dropin_args + '-DCUDA_API_PER_THREAD_DEFAULT_STREAM',
                                 dependencies: cudrive_dep, override_options: dropin_options)
-dropin_program = executable('dropin_program', 'dropin/main.cpp', 'dropin/per_thread.cpp',
+dropin_program = executable('dropin_program', 'dropin/main.cpp', 'dropin/others.cpp',
+                            'dropin/per_thread.cpp', include_directories: 'dropin/future',
                             cpp_args: dropin_args, link_with: dropin_library,
                             dependencies: cudrive_dep, override_options: dropin_options)
 

@@ -1,7 +1,9 @@
 // Green contexts, limits, and what identifies a device.
 #include <cudrive/async.hpp>
 #include <cudrive/gpu.hpp>
+#include <cudrive/io.hpp>
 #include <cudrive/jit.hpp>
+#include <cudrive/texture.hpp>
 
 #include "support/process.hpp"
 #include "support/rig.hpp"
@@ -140,6 +142,32 @@ SIM_TEST("work on a green stream never makes its context current") {
     const std::uint64_t pushes = test::sim().calls("cuCtxPushCurrent");
     CHECK(sync_wait(add_twice(on, on, r.run)) == 111);
     CHECK(test::sim().calls("cuCtxPushCurrent") == pushes);
+}
+
+DRIVER_TEST("nor do transfers and copies of boxes") {
+    const test::rig r;
+    const stream on{small_split().parts.at(0)};
+    const context_scope primary{r.gpu};
+    const auto pushes = [] { return test::simulated() ? test::green_pushes() : 0; };
+    const auto before = pushes();
+    std::vector<int> host(3'000'000, 9);
+    device_buffer<int> flat{on, host.size()};
+    pitched_buffer<int> box{on, {1000, 3000}};
+    sync_wait(io::upload(on, host, flat));
+    copy(on, flat, box);
+    fill(on, flat, 0);
+    copy(on, box, flat);
+    CHECK(sync_wait(io::download(on, flat, std::vector<int>(host.size()))) == host);
+    CHECK(pushes() == before);
+}
+
+SIM_TEST("a green context's stream can be borrowed with a driver for CUDA 12.8") {
+    if (test::isolated({.own_driver = true})) return;
+    sim::install({.driver_version = 12080});
+    const context part = small_split().parts.at(0);
+    const stream own{part};
+    CHECK(stream::borrow(own.native()) == own);
+    CHECK(stream::borrow(part, own.native()) == own);
 }
 
 SIM_TEST("threads that ask for one split share it") {

@@ -8,6 +8,7 @@
 #include "support/process.hpp"
 #include "support/test.hpp"
 
+#include <boost/asio/any_completion_handler.hpp>
 #include <boost/asio/bind_cancellation_slot.hpp>
 #include <boost/asio/bind_executor.hpp>
 #include <boost/asio/cancellation_signal.hpp>
@@ -20,6 +21,10 @@
 #include <boost/asio/thread_pool.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/asio/use_future.hpp>
+#include <boost/version.hpp>
+#if BOOST_VERSION >= 108600
+#include <boost/asio/cancel_after.hpp>
+#endif
 
 #include <chrono>
 #include <future>
@@ -75,6 +80,39 @@ void flush_background() {
     auto done = reached.get_future();
     cudrive::background_loop().post([mine = std::move(reached)]() mutable { mine.set_value(); });
     get(std::move(done));
+}
+
+DRIVER_TEST("asio: it takes a handler whose type is erased, and one with no executor") {
+    setup s;
+    using any_handler = asio::any_completion_handler<void(error_code)>;
+    const test::gate gate{s.stream, s.kernels};
+    async_wait(s.stream, any_handler{s.record()});
+    const auto witness = std::make_shared<int>();
+    {
+        asio::io_context brief;
+        async_wait(s.stream, any_handler{asio::bind_executor(brief, [witness](error_code) {})});
+    }
+    CHECK(witness.use_count() == 1);
+
+    std::promise<error_code> plain;
+    async_wait(s.stream, [&](error_code code) { plain.set_value(code); });
+    gate.open();
+    CHECK(s.finish() == std::vector{success});
+    CHECK(get(plain.get_future()) == success);
+}
+
+DRIVER_TEST("asio: cancel_after ends a wait") {
+#if BOOST_VERSION >= 108600
+    setup s;
+    const test::gate gate{s.stream, s.kernels};
+    async_wait(s.stream, asio::cancel_after(5ms, s.record()));
+    CHECK(s.finish() == std::vector{aborted});
+    gate.open();
+    async_wait(s.stream, asio::cancel_after(1h, s.record()));
+    CHECK(s.finish() == std::vector{success});
+#else
+    test::skip("it needs Boost 1.86");
+#endif
 }
 
 DRIVER_TEST("asio: a pending wait keeps run going, and its handler sees the results") {

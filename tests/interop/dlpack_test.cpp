@@ -222,6 +222,38 @@ DRIVER_TEST("dlpack: an offset, absent strides and any stride of an extent of 1 
     CHECK(from_dlpack<int>(r.stream, &theirs.managed).span().size() == 3);
 }
 
+DRIVER_TEST("dlpack: a strided tensor comes with its strides, and a kernel takes it") {
+    const test::rig r;
+    producer theirs{r.stream};
+    theirs.shape = {3, 2};
+    theirs.strides = {1, 3};
+    cudrive::device_buffer<int> sum{r.stream, 6};
+    {
+        const test::gate gate{r.other, r.run};
+        {
+            const auto turned = cudrive::from_dlpack_strided<int>(r.stream, &theirs.managed);
+            static_assert(!cudrive::gpu_memory<decltype(turned)>);
+            CHECK(extents(turned.strides().begin(), turned.strides().end()) == extents{1, 3});
+            CHECK((turned.size() == 6 && turned.shape()[0] == 3));
+            r.other.wait(r.stream);
+            cudrive::launch(r.other, r.run.add, {.block = 6}, turned, sum, 1, 6U);
+        }
+        linger();
+        CHECK(theirs.deletions == 0);
+    }
+    CHECK(test::contents(r.other, sum).back() == 2);
+    theirs.managed.dl_tensor.strides = nullptr;
+    CHECK(cudrive::from_dlpack_strided<int>(r.stream, &theirs.managed).strides()[0] == 2);
+}
+
+SIM_TEST("dlpack: an export names the device that the memory is on") {
+    const test::rig r;
+    cudrive::device_buffer<int> far{r.stream, 1, cudrive::memory_pool::of(cudrive::device{1})};
+    auto* managed = to_dlpack<DLManagedTensor>(r.stream, std::move(far));
+    CHECK(managed->dl_tensor.device.device_id == 1);
+    managed->deleter(managed);
+}
+
 DRIVER_TEST("dlpack: a tensor that cannot be used is refused by name, and deleted") {
     const test::rig r;
     const auto refusal = [&](void (*spoil)(DLTensor&)) {

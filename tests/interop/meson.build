@@ -6,7 +6,7 @@ else
   test_sources += files('no_asio_test.cpp')
 endif
 
-test_sources += files('native_handle_test.cpp', 'programs_test.cpp')
+test_sources += files('native_handle_test.cpp', 'programs_test.cpp', 'stdexec_test.cpp')
 has_dlpack = cpp.has_header(dlpack_header, dependencies: cuda_headers)
 test_sources += files(has_dlpack ? 'dlpack_test.cpp' : 'no_dlpack_test.cpp')
 

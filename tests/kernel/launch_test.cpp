@@ -125,6 +125,20 @@ GPU_TEST("PTX that does not assemble gives the assembler's message") {
     CHECK(mentions(e, "bogus"));
 }
 
+SIM_TEST("Tile IR goes to a driver that takes it, unless it is cut short") {
+    using namespace std::string_literals;
+    const device gpu{0};
+    // A version, a plain section, one that is aligned to eight bytes, and the end.
+    const std::string whole = "\177TileIR\0\15\1\0\0\5\2ab\201\3\10\313\313\313\313\313xyz\0"s;
+    for (std::size_t size = 8; size < whole.size(); ++size)
+        CHECK(mentions(error_from([&] { library{gpu, whole.substr(0, size)}; }), "cut short"));
+    if (CUDA_VERSION >= 13020) {
+        CHECK(library{gpu, whole}.native() != nullptr);
+    } else {
+        CHECK(mentions(error_from([&] { library{gpu, whole}; }), "needs a driver for CUDA 13.2"));
+    }
+}
+
 DRIVER_TEST("a library's globals are spans") {
     const test::rig r;
     const device_span<int> table = r.run.code.global<int>("table");

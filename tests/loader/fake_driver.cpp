@@ -49,6 +49,11 @@ CUresult cuInit(unsigned /*flags*/) {
     return acts_as("no device") ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
 }
 
+CUresult cuFromTheFuture(int* answer) {
+    *answer = 42;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetCount(int* count) {
     *count = 1;
     return CUDA_SUCCESS;

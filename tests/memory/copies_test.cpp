@@ -1,4 +1,8 @@
+#include <cudrive/async.hpp>
+#include <cudrive/graph.hpp>
+#include <cudrive/io.hpp>
 #include <cudrive/memory.hpp>
+#include <cudrive/texture.hpp>
 
 #include "support/capture.hpp"
 #include "support/process.hpp"
@@ -131,6 +135,79 @@ SIM_TEST("peers: copies between devices need no access, and are direct with it")
     enable_peer_access(p.gpu, p.peer);
     copy(p.stream, p.far, p.near);
     CHECK(test::sim().calls("cuMemcpyPeerAsync") == 2);
+}
+
+SIM_TEST("peers: transfers and copies of boxes need no access either, but fills do") {
+    pair p;
+    sync_wait(io::upload(p.stream, ints{1, 2}, p.far));
+    CHECK(sync_wait(io::download(p.stream, p.far, ints(2))) == ints{1, 2});
+
+    pitched_buffer<int> here{p.stream, {1, 2}};
+    pitched_buffer<int> there{p.on_peer, {1, 2}};
+    copy(p.stream, p.far, here);
+    copy(p.stream, here, there);
+    copy(p.stream, there, p.near);
+    CHECK(contents(p.stream, p.near) == ints{1, 2});
+    CHECK(error_from([&] { fill(p.stream, p.far, 0); }).function() == "cuMemsetD32Async");
+}
+
+SIM_TEST("without memory pools, buffers are plain allocations, in graphs and for peers too") {
+    test::reset_sim({.absent_attributes = {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED}});
+    pair p;
+    enable_peer_access(p.gpu, p.peer);
+    const executable_graph replay{capture(p.stream, [&] {
+        device_buffer<int> scratch{p.stream, 2};
+        launch(p.stream, p.run.add, {.block = 2}, p.far, scratch, 1, 2U);
+        copy(p.stream, scratch, p.near);
+    })};
+    p.gpu.drain();
+    launch(p.stream, replay);
+    CHECK(contents(p.stream, p.near) == ints{8, 8});
+    disable_peer_access(p.gpu, p.peer);
+    CHECK(mentions(error_from([&] { memory_pool{p.gpu}; }), "does not support memory pools"));
+}
+
+DRIVER_TEST("copy nodes take managed memory, even where the host cannot share it") {
+    if (test::simulated())
+        test::reset_sim({.absent_attributes = {CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS}});
+    const test::rig r;
+    managed_buffer<int> from{r.stream, 2};
+    managed_buffer<int> to{r.stream, 2};
+    from[0] = 5;
+    from[1] = 6;
+    graph built{r.gpu};
+    const graph_node node = built.add_copy({}, from.first(1), to.first(1));
+    const executable_graph replay{built};
+    launch(r.stream, replay);
+    set_copy(replay, node, from.subspan(1), to.subspan(1));
+    launch(r.stream, replay);
+    sync_wait(r.stream);
+    CHECK((to[0] == 5 && to[1] == 6));
+}
+
+GPU_TEST("an L2 window is its stream's alone, and not that of the stream's next user") {
+    const test::rig r;
+    const auto window_of = [](const stream& on) {
+        CUstreamAttrValue value{};
+        CHECK(api::cuStreamGetAttribute(on.native(), CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW,
+                                        &value) == CUDA_SUCCESS);
+        return value.accessPolicyWindow;
+    };
+    device_buffer<int> x{r.stream, 1024};
+    set_l2_window(r.stream, x, {.hit_ratio = 0.5F});
+    CHECK(window_of(r.stream).base_ptr == x.data());
+    CHECK(window_of(r.stream).hitRatio == 0.5F);
+    fill(r.stream, x, 1);
+    launch(r.stream, r.run.add, {.block = 1024}, x, x, 1, 1024U);
+    CHECK(contents(r.stream, x).back() == 2);
+    CHECK(mentions(error_from([&] { set_l2_window(r.stream, x, {2}); }), "from 0 to 1"));
+    clear_l2_window(r.stream);
+    reset_persisting_l2(r.gpu);
+    CHECK(window_of(r.stream).num_bytes == 0);
+
+    set_l2_window(stream{r.gpu}, x);
+    r.gpu.drain();
+    CHECK(window_of(stream{r.gpu}).num_bytes == 0);
 }
 
 SIM_TEST("peers: a copy works whichever device's context is current") {

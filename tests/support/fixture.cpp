@@ -76,6 +76,12 @@ std::size_t streams_exposed_to_pool_race() {
     return machine.streams_exposed_to_pool_race;
 }
 
+std::size_t green_pushes() {
+    auto& machine = cudrive::detail::simulated::machine::get();
+    const std::scoped_lock lock{machine.mutex};
+    return machine.green_pushes;
+}
+
 void reset_sim(const cudrive::sim::options& machine) {
     CHECK(streams_exposed_to_pool_race() == 0);
     CHECK(sim().reset(machine).describe() == "");

@@ -17,6 +17,9 @@ void reset_sim(const cudrive::sim::options& machine = {});
 /// How many streams have outlived a pool that they had used. Every case must end with none.
 std::size_t streams_exposed_to_pool_race();
 
+/// How often a green context has been made current.
+std::size_t green_pushes();
+
 /// Registers stand-ins for the kernels of kernels.hpp.
 void add_stand_ins(cudrive::sim::simulator& to);
 

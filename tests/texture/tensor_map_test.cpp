@@ -71,8 +71,8 @@ SIM_TEST("a tensor map names the broken rule of a layout") {
     const std::size_t two_32 = std::size_t{1} << 32U;
     CHECK(refuses("1 to 5 dimensions, not 0", m.tiled({}, {})));
     CHECK(refuses("1 to 5 dimensions, not 6", m.tiled({sizes(6, 4)}, sizes(6, 4))));
-    CHECK(refuses("sizes[1] is 0, not from 1 to 4294967296", m.tiled({{4, 0}}, {4, 1})));
-    CHECK(refuses("sizes[0] is 4294967297", m.tiled({{two_32 + 1}}, {4})));
+    CHECK(refuses("sizes[1] is 0, not from 1 to 2147483648", m.tiled({{4, 0}}, {4, 1})));
+    CHECK(refuses("sizes[0] is 2147483649", m.tiled({{(two_32 / 2) + 1}}, {4})));
     CHECK(refuses("multiple of 16 bytes, and is 8 past", m.tiled({{4}}, {4}, {}, 2)));
     CHECK(refuses("strides has 2 entries, and 2 dimensions need 1",
                   m.tiled({{4, 4}, {16, 64}}, {4, 1})));
@@ -85,11 +85,25 @@ SIM_TEST("a tensor map names the broken rule of a layout") {
     CHECK(refuses("strides[1] is 32 bytes, which is less than the 48",
                   m.tiled({{4, 3, 2}, {16, 32}}, {4, 1, 1})));
     CHECK(refuses("over 16400 bytes, and the memory has 16384", m.tiled({{4, 1025}}, {4, 1})));
-    CHECK(refuses("overflows", m.tiled({{4, two_32}, {two_32 << 7U}}, {4, 1})));
+    CHECK(refuses("overflows", m.tiled({{4, two_32 / 2}, {two_32 << 7U}}, {4, 1})));
     const device_buffer<std::array<float, 4>> vectors{stream{m.gpu}, 4};
     CHECK(refuses("no tensor_type",
                   [&] { (void)tensor_map::tiled(m.gpu, vectors.span(), {{4}}, {4}); }));
     CHECK(test::sim().calls("cuTensorMapEncodeTiled") == 0);
+}
+
+SIM_TEST("on Blackwell, a map of little memory does not let the engine reach past that") {
+    const auto reaches_far = [](int capability, std::size_t floats) {
+        test::reset_sim({.compute_capability = capability});
+        const device gpu{0};
+        device_buffer<float> memory{stream{gpu}, floats};
+        const auto map = tensor_map::tiled(gpu, memory.span(), {{4, 4}, {64}}, {4, 1}).native();
+        return (map.opaque[1] >> 21U & 1U) != 0;
+    };
+    CHECK(!reaches_far(100, 32767));
+    CHECK(!reaches_far(120, 64));
+    CHECK(reaches_far(100, 32768));
+    CHECK(reaches_far(90, 64));
 }
 
 SIM_TEST("a tensor map names the broken rule of a box or an option") {

@@ -7,6 +7,7 @@
 #include <cudrive/core/error.hpp>
 
 #include <coroutine>
+#include <memory>
 #include <source_location>
 #include <stop_token>
 #include <system_error>
@@ -92,7 +93,7 @@ private:
 
         template <class Promise>
         bool await_suspend(std::coroutine_handle<Promise> parent) {
-            const detail::environment env = detail::environment_of(parent);
+            const detail::environment env = detail::environment_of(parent, link_);
             join_.start(*child_, env);
             return join_.suspend(parent, env.core());
         }
@@ -102,6 +103,7 @@ private:
     private:
         promise_type* child_;
         detail::join_point join_;
+        std::unique_ptr<detail::stop_link> link_;
     };
 
     explicit task(promise_type& promise) noexcept : state_{&promise} {}

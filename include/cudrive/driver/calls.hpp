@@ -29,6 +29,7 @@
     X(CtxGetStreamPriorityRange, "") \
     X(CtxPopCurrent, "_v2") \
     X(CtxPushCurrent, "_v2") \
+    X(CtxResetPersistingL2Cache, "") \
     X(CtxSetLimit, "") \
     X(CtxSynchronize, "") \
     X(DeviceCanAccessPeer, "") \
@@ -159,6 +160,7 @@
     X(StreamGetPriority, "") \
     X(StreamIsCapturing, "") \
     X(StreamQuery, "") \
+    X(StreamSetAttribute, "") \
     X(StreamSynchronize, "") \
     X(StreamWaitEvent, "") \
     X(StreamWaitValue32, "_v2") \
@@ -198,6 +200,22 @@ inline constexpr auto StreamGetCaptureInfo =
     api::at_version<"cuStreamGetCaptureInfo", 12000,
                     CUresult(CUstream, CUstreamCaptureStatus*, cuuint64_t* id, CUgraph*,
                              const CUgraphNode** tails, std::size_t* tail_count)>;
+
+inline constexpr auto StreamGetGreenCtx =
+    api::at_version<"cuStreamGetGreenCtx", 12040, CUresult(CUstream, void** green)>;
+
+/// Only locking needs any.
+struct alignas(8) checkpoint_arguments {
+    unsigned milliseconds = 0;
+    std::array<unsigned, 15> unused{};
+};
+template <literal Name>
+inline constexpr auto checkpoint_call =
+    api::at_version<Name, 12080, CUresult(int pid, checkpoint_arguments*)>;
+inline constexpr auto CheckpointProcessLock = checkpoint_call<"cuCheckpointProcessLock">;
+inline constexpr auto CheckpointProcessCheckpoint = checkpoint_call<"cuCheckpointProcessCheckpoint">;
+inline constexpr auto CheckpointProcessRestore = checkpoint_call<"cuCheckpointProcessRestore">;
+inline constexpr auto CheckpointProcessUnlock = checkpoint_call<"cuCheckpointProcessUnlock">;
 
 inline constexpr auto KernelGetParamInfo =
     api::at_version<"cuKernelGetParamInfo", 12040,

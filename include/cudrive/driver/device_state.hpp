@@ -24,6 +24,7 @@ struct device_state {
     kernel_names* names;  ///< all devices share them
     int ordinal;
     CUdevice handle;
+    bool has_pools = true;  ///< it is set before the device is shared
     std::atomic<context_state*> primary{nullptr};
     /// A library has been loaded, on any device, that may call `printf`.
     std::atomic<bool> may_print{false};

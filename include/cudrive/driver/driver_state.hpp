@@ -81,6 +81,21 @@ public:
         return keep_context(key_of(handle, site), device, primary);
     }
 
+    /// The state of the context of a stream that is no default one.
+    context_state& context_of(CUstream stream, const call_site& site) {
+        CUcontext handle = nullptr;
+        const CUresult result = try_call(cu::StreamGetCtx, stream, &handle);
+        if (result != CUDA_ERROR_NOT_SUPPORTED) {
+            site.check(cu::StreamGetCtx, result);
+            return context(handle, site);
+        }
+        // That is what some drivers for CUDA 12 say of a green context's stream.
+        void* green = nullptr;
+        site.call(cu::StreamGetGreenCtx, stream, &green);
+        site.call(cu::CtxFromGreenCtx, &handle, green);
+        return context(handle, site);
+    }
+
     /// The split that was made for `asked`, or else the one that `make` gives, with no lock held.
     template <class Make>
     const green_split& split(const green_split::request& asked, Make make) {
@@ -165,6 +180,9 @@ private:
             site.call(cu::DeviceGet, &handle, ordinal);
             table.push_back(
                 std::make_unique<device_state>(*this, status_, names_, ordinal, handle));
+            int pools = 0;
+            site.call(cu::DeviceGetAttribute, &pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, handle);
+            table.back()->has_pools = pools != 0;
         }
         return table;
     }

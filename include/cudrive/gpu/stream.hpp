@@ -85,9 +85,7 @@ public:
         }
         detail::driver_state& driver = detail::driver_state::get(site);
         driver.status().require_callable(site);
-        CUcontext home = nullptr;
-        site.call(detail::cu::StreamGetCtx, handle, &home);
-        return stream{*detail::stream_state::borrow(driver.context(home, site), handle)->line};
+        return stream{*detail::stream_state::borrow(driver.context_of(handle, site), handle)->line};
     }
 
     /// The same for a stream of `home`, or for its default streams: null and `CU_STREAM_LEGACY`
@@ -100,9 +98,7 @@ public:
         state->status().require_intact(site);
         if (!detail::is_default_stream(handle)) {
             const detail::operation op{state->status(), site, nullptr};
-            CUcontext actual = nullptr;
-            op.call(detail::cu::StreamGetCtx, handle, &actual);
-            if (actual != home.native()) {
+            if (state->device->owner->context_of(handle, op).handle() != home.native()) {
                 op.refuse(std::errc::invalid_argument,
                           "it belongs to another context: use borrow(handle)");
             }

@@ -72,7 +72,7 @@ inline void submit(node_change& op, const launch_command& command) {
 }
 
 inline void submit(node_change& op, const copy_command& command) {
-    op.repoint(cu::GraphExecMemcpyNodeSetParams, node_params(command), command.bytes);
+    op.repoint(cu::GraphExecMemcpyNodeSetParams, node_params(command, op), command.bytes);
 }
 
 inline void submit(node_change& op, const fill_command& command) {

@@ -10,18 +10,25 @@
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/core/scope_guard.hpp>
 
+#include <boost/asio/any_completion_executor.hpp>
+#include <boost/asio/any_io_executor.hpp>
 #include <boost/asio/associated_allocator.hpp>
 #include <boost/asio/associated_cancellation_slot.hpp>
 #include <boost/asio/associated_executor.hpp>
 #include <boost/asio/async_result.hpp>
 #include <boost/asio/bind_allocator.hpp>
+#include <boost/asio/bind_executor.hpp>
 #include <boost/asio/cancellation_type.hpp>
 #include <boost/asio/error.hpp>
 #include <boost/asio/execution/context.hpp>
 #include <boost/asio/execution_context.hpp>
 #include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/query.hpp>
+#include <boost/asio/strand.hpp>
+#include <boost/asio/system_executor.hpp>
+#include <boost/asio/thread_pool.hpp>
 #include <boost/system/error_code.hpp>
 
 #include <exception>
@@ -31,12 +38,45 @@
 #include <stop_token>
 #include <system_error>
 #include <type_traits>
+#include <typeinfo>
 #include <unordered_map>
 #include <utility>
 
 namespace cudrive::inline v2 {
 
 namespace detail {
+
+/// The executor to post a handler to, which has a context: its own, or else Asio's system pool.
+template <class Executor>
+boost::asio::any_io_executor posting_executor(const Executor& own) {
+    if constexpr (boost::asio::can_query_v<Executor, boost::asio::execution::context_t> &&
+                  boost::asio::can_require_v<Executor,
+                                             boost::asio::execution::blocking_t::never_t>) {
+        return own;
+    } else {
+        return boost::asio::system_executor{};
+    }
+}
+
+/// This one hides its context, so it has to be asked for the executors that it usually holds.
+inline boost::asio::any_io_executor posting_executor(
+    const boost::asio::any_completion_executor& own) {
+    boost::asio::any_io_executor found = boost::asio::system_executor{};
+    const auto try_plain = [&]<class Usual>(std::type_identity<Usual>) {
+        if (own && own.target_type() == typeid(Usual)) found = *own.target<Usual>();
+    };
+    [&]<class... Usual>(std::type_identity<Usual>... each) {
+        ((try_plain(each), try_plain(std::type_identity<boost::asio::strand<Usual>>{})), ...);
+    }(std::type_identity<boost::asio::any_io_executor>{},
+      std::type_identity<boost::asio::io_context::executor_type>{},
+      std::type_identity<boost::asio::thread_pool::executor_type>{});
+    return found;
+}
+
+template <class Handler>
+auto executor_of(const Handler& handler) {
+    return boost::asio::get_associated_executor(handler, boost::asio::system_executor{});
+}
 
 /// A handler, with the work guard that keeps its executor running.
 class asio_completion {
@@ -51,7 +91,9 @@ template <class Handler>
 class asio_completion_of final : public asio_completion {
 public:
     asio_completion_of(Handler handler, boost::asio::cancellation_type honoured)
-        : work_{boost::asio::get_associated_executor(handler)}, handler_{std::move(handler)} {
+        : work_{executor_of(handler)},
+          poster_{posting_executor(executor_of(handler))},
+          handler_{std::move(handler)} {
         auto slot = boost::asio::get_associated_cancellation_slot(handler_);
         if (!slot.is_connected()) return;
         slot.assign([source = stop, honoured](boost::asio::cancellation_type kind) mutable {
@@ -65,12 +107,14 @@ public:
             boost::asio::get_associated_cancellation_slot(handler).clear();
             std::move(handler)(outcome);
         };
-        boost::asio::post(work_.get_executor(),
-                          boost::asio::bind_allocator(allocator, std::move(finish)));
+        boost::asio::post(poster_, boost::asio::bind_executor(
+                                       work_.get_executor(),
+                                       boost::asio::bind_allocator(allocator, std::move(finish))));
     }
 
 private:
-    boost::asio::executor_work_guard<boost::asio::associated_executor_t<Handler>> work_;
+    boost::asio::executor_work_guard<decltype(executor_of(std::declval<Handler>()))> work_;
+    boost::asio::any_io_executor poster_;
     Handler handler_;
 };
 
@@ -120,7 +164,8 @@ private:
 class asio_service final : public boost::asio::execution_context::service {
 public:
     using key_type = asio_service;
-    using service::service;
+
+    explicit asio_service(boost::asio::execution_context& owner) : service{owner} {}
 
     static inline boost::asio::execution_context::id id;
 
@@ -136,7 +181,7 @@ public:
     template <class A, class Handler>
     static void start(A source, Handler handler) {
         boost::asio::execution_context& context = boost::asio::query(
-            boost::asio::get_associated_executor(handler), boost::asio::execution::context);
+            posting_executor(executor_of(handler)), boost::asio::execution::context);
         auto self = std::make_unique<asio_wait>();
         self->mailbox_ = boost::asio::use_service<asio_service>(context).mailbox;
         self->job_ = as_task(std::move(source));
@@ -180,6 +225,18 @@ private:
     task<> job_;
 };
 
+/// Tokens that need an executor of the operation's own, such as `cancel_after`, ask this for one.
+struct asio_initiation {
+    using executor_type = boost::asio::system_executor;
+
+    [[nodiscard]] static executor_type get_executor() noexcept { return {}; }
+
+    template <class Handler, class A>
+    void operator()(Handler handler, A awaited) const {
+        asio_wait::start(std::move(awaited), std::move(handler));
+    }
+};
+
 }  // namespace detail
 
 /// Awaits a stream, an event or a `task<>`, and completes with `void(boost::system::error_code)` on
@@ -192,10 +249,7 @@ template <awaitable A, boost::asio::completion_token_for<void(boost::system::err
     requires std::is_void_v<await_result_t<A>>
 auto async_wait(A source, Token&& token) {
     return boost::asio::async_initiate<Token, void(boost::system::error_code)>(
-        [](auto handler, A awaited) {
-            detail::asio_wait::start(std::move(awaited), std::move(handler));
-        },
-        token, std::move(source));
+        detail::asio_initiation{}, token, std::move(source));
 }
 
 }  // namespace cudrive::inline v2

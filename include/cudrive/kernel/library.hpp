@@ -35,7 +35,7 @@ namespace cudrive::inline v2 {
 /// holds up nothing, from CUDA 12.4 on.
 class library {
 public:
-    /// Loads a cubin, a fatbin or PTX. The bytes are not needed afterwards.
+    /// Loads a cubin, a fatbin, PTX or Tile IR. The bytes are not needed afterwards.
     library(const cudrive::context& home, std::span<const std::byte> image,
             std::source_location where = std::source_location::current())
         : library{home, std::string_view{reinterpret_cast<const char*>(image.data()), image.size()},
@@ -148,6 +148,8 @@ private:
                 op.fail(function, result, " (it has ", detail::describe_targets(code),
                         ", and the GPU is ", home.device().arch(where).name(), ")");
             }
+            if (code.starts_with(detail::tile_ir_magic) && detail::driver_library.version() < 13020)
+                op.fail(function, result, " (Tile IR needs a driver for CUDA 13.2)");
             if (log.front() == '\0') op.fail(function, result);
             op.fail(function, result, " (", log.data(), ")");
         };

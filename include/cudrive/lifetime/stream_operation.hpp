@@ -58,6 +58,12 @@ public:
     /// For the few calls that need it on any stream.
     void enter_context() { current_.enter(context().handle(), *this); }
 
+    /// For those that need only its memory to be known, so that a green context's primary one will
+    /// do, which any number of threads may have current.
+    void enter_root() {
+        if (!capturing_ && !is_default_stream(stream())) current_.enter(context().root(), *this);
+    }
+
     /// Whether what it queues becomes part of a graph, or breaks one.
     [[nodiscard]] bool capturing() const noexcept { return capturing_; }
 

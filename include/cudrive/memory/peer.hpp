@@ -65,7 +65,7 @@ inline void enable_peer_access(const device& from, const device& to,
     if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) {
         op.check(detail::cu::CtxEnablePeerAccess, result);
     }
-    memory_pool::of(to).allow_access(from, where);
+    if (detail::access::state(to)->has_pools) memory_pool::of(to).allow_access(from, where);
 }
 
 /// Takes that back, for every library in the process, however often it was enabled. No queued work
@@ -80,7 +80,7 @@ inline void disable_peer_access(const device& from, const device& to,
     if (result != CUDA_ERROR_PEER_ACCESS_NOT_ENABLED) {
         op.check(detail::cu::CtxDisablePeerAccess, result);
     }
-    memory_pool::of(to).revoke_access(from, where);
+    if (detail::access::state(to)->has_pools) memory_pool::of(to).revoke_access(from, where);
 }
 
 }  // namespace cudrive::inline v2

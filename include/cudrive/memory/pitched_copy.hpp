@@ -7,6 +7,7 @@
 #include <cudrive/memory/copy.hpp>
 #include <cudrive/memory/detail/box.hpp>
 #include <cudrive/memory/detail/box_copy.hpp>
+#include <cudrive/memory/detail/location.hpp>
 #include <cudrive/memory/extent.hpp>
 #include <cudrive/memory/memory_concepts.hpp>
 
@@ -91,8 +92,18 @@ void submit_box_copy(stream_operation& op, From& from, To& to) {
         plan->srcDevice != 0 && plan->dstDevice != 0) {
         return rows_of(*plan).enqueue_on_host(op);
     }
-    op.enter_context();
-    op.enqueue(cu::Memcpy3DAsync, &*plan, op.stream());
+    CUresult result = CUDA_SUCCESS;
+    {
+        op.enter_root();
+        const stream_lock::guard turn = op.admit();
+        result = try_call(cu::Memcpy3DAsync, &*plan, op.stream());
+    }
+    // It turns down another GPU's memory without access, which plain copies can reach.
+    if (result != CUDA_ERROR_INVALID_VALUE || plan->srcDevice == 0 || plan->dstDevice == 0)
+        return op.check(cu::Memcpy3DAsync, result);
+    const copy_list rows = rows_of(*plan);
+    for (std::size_t i = 0; i < rows.bytes.size(); ++i)
+        copy_among_devices(op, rows.from[i], rows.to[i], rows.bytes[i]);
 }
 
 }  // namespace detail

@@ -85,14 +85,20 @@ private:
     static tensor_map encode(const Function& function, const context& home, view viewed,
                              const detail::checked_tensor& tensor, const detail::call_site& site,
                              Moved... moved) {
-        tensor.check(home.device().arch(site.where));
+        const arch target = home.device().arch(site.where);
+        tensor.check(target);
         alignas(128) CUtensorMap made{};
         site.call(function, &made, static_cast<int>(tensor.type), tensor.rank,
                   const_cast<void*>(tensor.first), tensor.sizes.data(), tensor.strides.data(),
                   moved..., tensor.steps.data(), static_cast<int>(tensor.interleave),
                   static_cast<int>(tensor.swizzle), static_cast<int>(tensor.l2_fetch),
                   tensor.nan_fill ? 1 : 0);
-        return tensor_map{std::bit_cast<words>(made), viewed};
+        auto encoded = std::bit_cast<words>(made);
+        // On Blackwell, bit 85 lets the engine touch the 128 KiB from the start. Drivers up to 595
+        // at least set it for some tensors whose memory is smaller, which then fault now and then.
+        if (target >= arch{10, 0} && target < arch{13, 0} && tensor.bytes < 128 * std::size_t{1024})
+            encoded[1] &= ~(std::uint64_t{1} << 21U);
+        return tensor_map{encoded, viewed};
     }
 
     words words_;

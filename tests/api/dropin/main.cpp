@@ -24,6 +24,14 @@ int main(int argc, char** /*argv*/) {
     if (const CUresult result = ::cuInit(0); result != CUDA_SUCCESS) return fail(result);
     if (init != init_of_other_file() || init(0) != CUDA_SUCCESS) return 2;
 
+    if (argc > 2) {
+        int answer = 0;
+        const decltype(&cuFromTheFuture) future = &::cuFromTheFuture;  // see future/cuda.h
+        const CUresult result = future(&answer);
+        std::printf("future %d %d\n", result, answer);
+        use_other_headers();
+        return 0;
+    }
     if (argc > 1) {
         std::printf("%d %d %d\n", cuStreamQuery(nullptr), query_per_thread(),
                     query_per_thread_by_lookup());

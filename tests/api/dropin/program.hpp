@@ -13,3 +13,5 @@ decltype(&cuInit) init_of_other_file();
 
 /// Runs a kernel that stores `value`, and reads it back. This is in the shared library.
 CUresult store_on_gpu(unsigned value, unsigned* stored);
+
+void use_other_headers();

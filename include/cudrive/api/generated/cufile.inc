@@ -1,4 +1,4 @@
-// The functions of cufile.h, CUDA 12.1 to 13.2.
+// The functions of cufile.h, CUDA 12.1 to 13.5.
 // Written by tools/generate_api.py. Define CUDRIVE_FUNCTION(name), then include this.
 
 CUDRIVE_FUNCTION(cuFileBatchIOCancel)
@@ -65,4 +65,9 @@ CUDRIVE_FUNCTION(cuFileDriverSetP2PFlags)
 CUDRIVE_FUNCTION(cuFileExportPCIeTopology)
 CUDRIVE_FUNCTION(cuFileGetParameterGpuBounceBufferSlabArray)
 CUDRIVE_FUNCTION(cuFileSetParameterGpuBounceBufferSlabArray)
+#endif
+
+#if CUDA_VERSION >= 13040
+CUDRIVE_FUNCTION(cuFileReadv)
+CUDRIVE_FUNCTION(cuFileWritev)
 #endif

@@ -1,4 +1,4 @@
-// The functions of cuda.h, CUDA 12.0 to 13.2.
+// The functions of cuda.h, CUDA 12.0 to 13.5.
 // Written by tools/generate_api.py. Define CUDRIVE_FUNCTION(name), then include this.
 
 CUDRIVE_FUNCTION(cuArray3DCreate)
@@ -529,4 +529,35 @@ CUDRIVE_FUNCTION(cuMemcpy3DWithAttributesAsync)
 CUDRIVE_FUNCTION(cuMemcpyWithAttributesAsync)
 CUDRIVE_FUNCTION(cuStreamBeginCaptureToCig)
 CUDRIVE_FUNCTION(cuStreamEndCaptureToCig)
+#endif
+
+#if CUDA_VERSION >= 13030
+CUDRIVE_FUNCTION(cuLogicalEndpointAddDevice)
+CUDRIVE_FUNCTION(cuLogicalEndpointBindAddr)
+CUDRIVE_FUNCTION(cuLogicalEndpointBindMem)
+CUDRIVE_FUNCTION(cuLogicalEndpointCreate)
+CUDRIVE_FUNCTION(cuLogicalEndpointDestroy)
+CUDRIVE_FUNCTION(cuLogicalEndpointExport)
+CUDRIVE_FUNCTION(cuLogicalEndpointGetLimits)
+CUDRIVE_FUNCTION(cuLogicalEndpointIdRelease)
+CUDRIVE_FUNCTION(cuLogicalEndpointIdReserve)
+CUDRIVE_FUNCTION(cuLogicalEndpointImport)
+CUDRIVE_FUNCTION(cuLogicalEndpointQuery)
+CUDRIVE_FUNCTION(cuLogicalEndpointUnbind)
+CUDRIVE_FUNCTION(cuStreamBeginRecaptureToGraph)
+#endif
+
+#if CUDA_VERSION >= 13040
+CUDRIVE_FUNCTION(cuCheckpointOperationComplete)
+CUDRIVE_FUNCTION(cuDeviceGetCliqueCount)
+CUDRIVE_FUNCTION(cuDeviceGetCliqueInfo)
+CUDRIVE_FUNCTION(cuDeviceGetFabricClusterUuid)
+CUDRIVE_FUNCTION(cuGraphAddNode_v3)
+CUDRIVE_FUNCTION(cuGraphNodeSetParams_v2)
+CUDRIVE_FUNCTION(cuMemGetLocationInfo)
+#endif
+
+#if CUDA_VERSION >= 13050
+CUDRIVE_FUNCTION(cuFabricCpyBatchAsync)
+CUDRIVE_FUNCTION(cuTensorMapSetAllocationClass)
 #endif

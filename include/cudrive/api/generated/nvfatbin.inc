@@ -1,4 +1,4 @@
-// The functions of nvFatbin.h, CUDA 12.4 to 13.2.
+// The functions of nvFatbin.h, CUDA 12.4 to 13.5.
 // Written by tools/generate_api.py. Define CUDRIVE_FUNCTION(name), then include this.
 
 CUDRIVE_FUNCTION(nvFatbinAddCubin)

@@ -1,4 +1,4 @@
-// The functions of nvJitLink.h, CUDA 12.0 to 13.2.
+// The functions of nvJitLink.h, CUDA 12.0 to 13.5.
 // Written by tools/generate_api.py. Define CUDRIVE_FUNCTION(name), then include this.
 
 CUDRIVE_FUNCTION(nvJitLinkAddData)
@@ -17,4 +17,9 @@ CUDRIVE_FUNCTION(nvJitLinkGetLinkedPtxSize)
 
 #if CUDA_VERSION >= 12030
 CUDRIVE_FUNCTION(nvJitLinkVersion)
+#endif
+
+#if CUDA_VERSION >= 13030
+CUDRIVE_FUNCTION(nvJitLinkGetLinkedLTOIR)
+CUDRIVE_FUNCTION(nvJitLinkGetLinkedLTOIRSize)
 #endif

@@ -1,4 +1,4 @@
-// The functions of nvml.h, CUDA 12.0 to 13.2.
+// The functions of nvml.h, CUDA 12.0 to 13.5.
 // Written by tools/generate_api.py. Define CUDRIVE_FUNCTION(name), then include this.
 
 CUDRIVE_FUNCTION(nvmlComputeInstanceDestroy)
@@ -429,4 +429,40 @@ CUDRIVE_FUNCTION(nvmlDeviceVgpuForceGspUnload)
 CUDRIVE_FUNCTION(nvmlGpuInstanceGetVgpuSchedulerLog_v2)
 CUDRIVE_FUNCTION(nvmlGpuInstanceGetVgpuSchedulerState_v2)
 CUDRIVE_FUNCTION(nvmlGpuInstanceSetVgpuSchedulerState_v2)
+#endif
+
+#if CUDA_VERSION >= 13030
+CUDRIVE_FUNCTION(nvmlDeviceGetAccountingStats_v2)
+CUDRIVE_FUNCTION(nvmlDeviceGetBBXTimeData_v1)
+CUDRIVE_FUNCTION(nvmlSystemGetCPER_v1)
+#endif
+
+#if CUDA_VERSION >= 13040
+CUDRIVE_FUNCTION(nvmlDeviceGetAdaptiveTgpModeInfo_v1)
+CUDRIVE_FUNCTION(nvmlDeviceGetBankRemapperStatus_v1)
+CUDRIVE_FUNCTION(nvmlDeviceGetGpuFabricInfo_v4)
+CUDRIVE_FUNCTION(nvmlDeviceGetMemoryLimits_v1)
+CUDRIVE_FUNCTION(nvmlDeviceGetNvLinkTelemetrySamples_v1)
+CUDRIVE_FUNCTION(nvmlDevicePerfMetricsGetSamples_v1)
+CUDRIVE_FUNCTION(nvmlDeviceSetAdaptiveTgpMode_v1)
+CUDRIVE_FUNCTION(nvmlDeviceSetMemoryLimits_v1)
+CUDRIVE_FUNCTION(nvmlDeviceSetNvlinkBwModeAsync_v1)
+CUDRIVE_FUNCTION(nvmlEventSetGetContextCount_v1)
+CUDRIVE_FUNCTION(nvmlEventSetGetContextData_v1)
+CUDRIVE_FUNCTION(nvmlEventSetGetContextInfo_v1)
+CUDRIVE_FUNCTION(nvmlEventSetGetGpuOperationalEventContextLegacyXid_v1)
+CUDRIVE_FUNCTION(nvmlEventSetRegisterGpuOperationalEvents_v1)
+CUDRIVE_FUNCTION(nvmlEventSetWait_v3)
+#endif
+
+#if CUDA_VERSION >= 13050
+CUDRIVE_FUNCTION(nvmlDeviceGetGpuFabricInfo_v5)
+CUDRIVE_FUNCTION(nvmlDeviceGetGpuUptime_v1)
+CUDRIVE_FUNCTION(nvmlDeviceGetNvLinkInfo_v3)
+CUDRIVE_FUNCTION(nvmlDeviceGetNvlinkNvlePrivateInfo_v1)
+CUDRIVE_FUNCTION(nvmlDeviceGetNvlinkRemapTableInfo_v1)
+CUDRIVE_FUNCTION(nvmlDeviceLockNvlinkRemapTable_v1)
+CUDRIVE_FUNCTION(nvmlDeviceSetNvlinkNvleReady_v1)
+CUDRIVE_FUNCTION(nvmlDeviceSetupNvlinkNvleEncryptionKey_v1)
+CUDRIVE_FUNCTION(nvmlSystemGetConfComputeSettings_v2)
 #endif

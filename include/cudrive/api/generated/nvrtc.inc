@@ -1,4 +1,4 @@
-// The functions of nvrtc.h, CUDA 12.0 to 13.2.
+// The functions of nvrtc.h, CUDA 12.0 to 13.5.
 // Written by tools/generate_api.py. Define CUDRIVE_FUNCTION(name), then include this.
 
 CUDRIVE_FUNCTION(nvrtcAddNameExpression)
@@ -37,4 +37,10 @@ CUDRIVE_FUNCTION(nvrtcSetPCHHeapSize)
 #if CUDA_VERSION >= 13020
 CUDRIVE_FUNCTION(nvrtcGetTileIR)
 CUDRIVE_FUNCTION(nvrtcGetTileIRSize)
+#endif
+
+#if CUDA_VERSION >= 13030
+CUDRIVE_FUNCTION(nvrtcGetBundledHeadersInfo)
+CUDRIVE_FUNCTION(nvrtcInstallBundledHeaders)
+CUDRIVE_FUNCTION(nvrtcRemoveBundledHeaders)
 #endif

@@ -57,7 +57,7 @@ protected:
         return reached();
     }
 
-    [[nodiscard]] bool watched() const noexcept { return in_heap(); }
+    [[nodiscard]] bool watched() const noexcept { return watch::in_heap(); }
 
     void watch_at(const recording& place) {
         loop().add_watch(*this, place);

@@ -223,14 +223,29 @@ protected:
     ~promise_of() = default;
 };
 
-/// Our tasks carry their environment; all other coroutines get the background loop.
+/// Passes on another library's stop requests, for as long as it lives.
+struct stop_link {
+    virtual ~stop_link() = default;
+    std::stop_source source;
+};
+
+/// The header for such a library specialises this as a `stop_link` that is made from its promise.
 template <class Promise>
-environment environment_of([[maybe_unused]] std::coroutine_handle<Promise> coroutine) {
+struct foreign_stop {};
+
+/// Our tasks carry their environment. All other coroutines get the background loop, and their
+/// awaiter keeps `link`.
+template <class Promise>
+environment environment_of([[maybe_unused]] std::coroutine_handle<Promise> coroutine,
+                           [[maybe_unused]] std::unique_ptr<stop_link>& link) {
     if constexpr (std::derived_from<Promise, promise_base>) {
         const environment& own = coroutine.promise().env;
         return {own.loop, own.stop, task_frame::current_context()};
     } else {
-        return {&background_loop(), {}, task_frame::current_context()};
+        if constexpr (std::derived_from<foreign_stop<Promise>, stop_link>)
+            link = std::make_unique<foreign_stop<Promise>>(coroutine.promise());
+        return {&background_loop(), link ? link->source.get_token() : std::stop_token{},
+                task_frame::current_context()};
     }
 }
 
@@ -239,7 +254,8 @@ class [[nodiscard]] get_environment : public std::suspend_always {
 public:
     template <class Promise>
     bool await_suspend(std::coroutine_handle<Promise> caller) {
-        found_ = environment_of(caller);
+        std::unique_ptr<stop_link> link;
+        found_ = environment_of(caller, link);
         return false;
     }
 

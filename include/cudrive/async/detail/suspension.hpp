@@ -14,6 +14,7 @@
 #include <chrono>
 #include <coroutine>
 #include <exception>
+#include <memory>
 #include <optional>
 #include <source_location>
 #include <stop_token>
@@ -33,14 +34,14 @@ struct wait_limits {
 /// those race, the coroutine resumes exactly once.
 ///
 /// A derived class says what is waited for, and calls `leave()` in its destructor.
-class suspension : work, active_wait {
+class suspension : work, active_wait, timer {
 public:
     static bool await_ready() noexcept { return false; }
 
     template <class Promise>
     bool await_suspend(std::coroutine_handle<Promise> caller) {
         coroutine_ = caller;
-        env_ = environment_of(caller);
+        env_ = environment_of(caller, link_);
         if (stop_requested()) return false;
         if (marks().batch != nullptr) submit_own_batches();
         prepare();
@@ -62,7 +63,7 @@ public:
 
 protected:
     suspension(wait_limits limits, std::source_location where) noexcept
-        : own_stop_{std::move(limits.stop)}, timer_{limits.until.time(), *this}, where_{where} {}
+        : timer{limits.until.time()}, own_stop_{std::move(limits.stop)}, where_{where} {}
 
     ~suspension() = default;
 
@@ -94,7 +95,7 @@ protected:
         // Each of these returns only when no thread of its own can still be in wake().
         if (on_stop_) ignore_stops();
         detach();
-        timer_.leave_heap();
+        timer::leave_heap();
         withdraw();
     }
 
@@ -117,13 +118,6 @@ protected:
     }
 
 private:
-    struct wake_timer final : timer {
-        wake_timer(deadline::clock::time_point when, suspension& owner) noexcept
-            : timer{when}, wait{&owner} {}
-        void expire() noexcept override { wait->wake(); }
-        suspension* wait;
-    };
-
     struct waker {
         void operator()() const noexcept {
             if (!wait->loop().collect_stopped(*wait, wait->env_.stop)) wait->wake();
@@ -139,11 +133,13 @@ private:
         std::stop_callback<waker> own;
     };
 
+    void expire() noexcept final { wake(); }
+
     [[nodiscard]] bool stop_requested() const noexcept {
         return env_.stop.stop_requested() || own_stop_.stop_requested();
     }
 
-    [[nodiscard]] bool has_deadline() const noexcept { return timer_.due != deadline{}.time(); }
+    [[nodiscard]] bool has_deadline() const noexcept { return due != deadline{}.time(); }
 
     // True if the wait is over. A stop comes first, so that a stopped wait consumes nothing.
     bool advance() noexcept {
@@ -154,7 +150,7 @@ private:
                 status_ = wait_status::stopped;
             } else if (poll()) {
                 status_ = wait_status::done;
-            } else if (has_deadline() && timer_.due <= deadline::clock::now()) {
+            } else if (has_deadline() && due <= deadline::clock::now()) {
                 status_ = wait_status::timed_out;
             } else {
                 if (first) arm();
@@ -168,7 +164,7 @@ private:
     }
 
     void arm() noexcept {
-        if (has_deadline()) loop().timers.push(timer_);
+        if (has_deadline()) loop().timers.push(*this);
         if (!env_.stop.stop_possible() && !own_stop_.stop_possible()) return;
         if (!polled_) return heed_stops();
         list_hook<active_wait>::unlink();
@@ -181,9 +177,9 @@ private:
     std::coroutine_handle<> coroutine_;
     environment env_;
     std::stop_token own_stop_;
-    wake_timer timer_;
     std::exception_ptr failure_;
     std::source_location where_;
+    std::unique_ptr<stop_link> link_;
     [[no_unique_address]] std::optional<stop_callbacks> on_stop_;  // the rest fits in its padding
     wait_status status_ = wait_status::stopped;
     bool polled_ = false;

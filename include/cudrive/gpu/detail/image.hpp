@@ -20,13 +20,15 @@ inline constexpr std::string_view elf_magic = "\177ELF";
 inline constexpr std::string_view fatbin_magic = "\x50\xED\x55\xBA";
 inline constexpr std::string_view lto_ir_magic = "\xED\x43\x4E\x7F";
 inline constexpr std::string_view bitcode_magic = "BC\xC0\xDE";
+inline constexpr std::string_view tile_ir_magic{"\177TileIR\0", 8};
 inline constexpr std::string_view archive_magic = "!<arch>\n";
 
 /// Whether a file that starts with these 64 bytes is binary code for a GPU, or may hold some.
 inline bool may_hold_code(std::string_view start) {
     if (start.starts_with(elf_magic)) return start[16] == 1 || start[18] == '\xBE';  // or a cubin
     return start.starts_with(fatbin_magic) || start.starts_with(lto_ir_magic) ||
-           start.starts_with(bitcode_magic) || start.starts_with(archive_magic);
+           start.starts_with(bitcode_magic) || start.starts_with(archive_magic) ||
+           start.starts_with(tile_ir_magic);
 }
 
 /// Reads an image's headers, and throws if they point outside it.
@@ -128,7 +130,32 @@ public:
         }
     }
 
+    /// Tile IR has a version, and then sections up to a zero. Each has a number, whose top bit says
+    /// that it is aligned; its length; that alignment, if so; and padding.
+    void check_tile_ir() const {
+        std::uint64_t at = tile_ir_magic.size() + 4;
+        for (auto section = read<std::uint8_t>(at++); section != 0;
+             section = read<std::uint8_t>(at++)) {
+            const std::uint64_t size = read_variable(at);
+            const std::uint64_t alignment = section >= 128 ? read_variable(at) : 1;
+            if (alignment > 1) at += (alignment - (at % alignment)) % alignment;
+            require(at, size);
+            at += size;
+        }
+    }
+
 private:
+    // Seven bits a byte, the lowest first. No image needs over 35.
+    std::uint64_t read_variable(std::uint64_t& at) const {
+        std::uint64_t value = 0;
+        for (unsigned shift = 0; shift < 35; shift += 7) {
+            const std::uint64_t byte = read<std::uint8_t>(at++);
+            value |= (byte & 127U) << shift;
+            if (byte < 128) break;
+        }
+        return value;
+    }
+
     [[nodiscard]] std::string_view content_of(std::uint64_t section_header) const {
         const auto offset = read<std::uint64_t>(section_header + 24);
         const auto size = read<std::uint64_t>(section_header + 32);
@@ -162,7 +189,7 @@ private:
     std::source_location where_;
 };
 
-/// An aligned, terminated copy of a cubin, a fatbin or PTX, safe to give the driver.
+/// An aligned, terminated copy of a cubin, a fatbin, PTX or Tile IR, safe to give the driver.
 inline std::string loadable_image(std::string_view bytes, std::string_view what,
                                   std::source_location where) {
     if (bytes.empty()) refuse(std::errc::executable_format_error, where, what, " is empty");
@@ -172,6 +199,10 @@ inline std::string loadable_image(std::string_view bytes, std::string_view what,
     }
     if (bytes.starts_with(fatbin_magic)) {
         image_reader{bytes, what, where}.check_fatbin();
+        return std::string{bytes};
+    }
+    if (bytes.starts_with(tile_ir_magic)) {
+        image_reader{bytes, what, where}.check_tile_ir();
         return std::string{bytes};
     }
     if (bytes.starts_with(lto_ir_magic)) {

@@ -28,7 +28,7 @@ struct fatbin_member {
     bool compressed;
 };
 
-/// NVIDIA does not document this layout; it is that of CUDA 12.0 to 13.2. Empty if it does not fit.
+/// NVIDIA does not document this layout; it is that of CUDA 12.0 to 13.5. Empty if it does not fit.
 inline std::vector<fatbin_member> fatbin_members(std::string_view fatbin) {
     std::vector<fatbin_member> all;
     const std::size_t start =
@@ -47,7 +47,7 @@ inline std::vector<fatbin_member> fatbin_members(std::string_view fatbin) {
 
 /// Whether a search of the image's bytes sees all its symbols.
 inline bool is_uncompressed(std::string_view image) {
-    if (!image.starts_with(fatbin_magic)) return true;
+    if (!image.starts_with(fatbin_magic)) return !image.starts_with(tile_ir_magic);
     const std::vector<fatbin_member> all = fatbin_members(image);
     return !all.empty() && std::ranges::none_of(all, &fatbin_member::compressed);
 }
@@ -58,6 +58,7 @@ inline bool is_uncompressed(std::string_view image) {
         const bool newer_flags = number_at<std::uint8_t>(image, 8) >= 8;
         return concat("sm_", unsigned{number_at<std::uint8_t>(image, newer_flags ? 49 : 48)});
     }
+    if (image.starts_with(tile_ir_magic)) return "Tile IR";
     if (!image.starts_with(fatbin_magic))
         return concat("PTX for sm_", version_after(image, ".target sm_"));
     std::string text;

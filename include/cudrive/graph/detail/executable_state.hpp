@@ -151,7 +151,7 @@ private:
     void release() override {
         if (handle != nullptr) {
             reporting_errors([&] {
-                before_change(operation::inside(*context, "following a graph's launches"));
+                before_change(operation{*context, "following a graph's launches"});
             });
         }
         const std::scoped_lock lock{source_locks_};

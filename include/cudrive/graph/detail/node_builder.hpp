@@ -170,9 +170,14 @@ inline graph_node submit(node_builder& op, const launch_command& command) {
     return op.kernel(command);
 }
 
-inline CUDA_MEMCPY3D node_params(const copy_command& command) noexcept {
+inline CUDA_MEMCPY3D node_params(const copy_command& command, const call_site& site) {
+    // Where the host cannot share managed memory with a running GPU, a node has to name a side.
+    const auto type_of = [&](CUdeviceptr address) {
+        return locate(address, site).managed != 0 ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_UNIFIED;
+    };
     CUDA_MEMCPY3D params{};
-    params.srcMemoryType = params.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+    params.srcMemoryType = type_of(command.from);
+    params.dstMemoryType = type_of(command.to);
     params.srcDevice = command.from;
     params.dstDevice = command.to;
     params.WidthInBytes = command.bytes;
@@ -194,7 +199,7 @@ inline CUDA_MEMSET_NODE_PARAMS node_params(const fill_command& command, const ca
 
 inline graph_node submit(node_builder& op, const copy_command& command) {
     if (command.bytes == 0) return op.add(cu::GraphAddEmptyNode);
-    const CUDA_MEMCPY3D params = node_params(command);
+    const CUDA_MEMCPY3D params = node_params(command, op);
     return op.add(cu::GraphAddMemcpyNode, &params, op.context().handle());
 }
 

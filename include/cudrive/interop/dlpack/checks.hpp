@@ -40,12 +40,13 @@ inline void require_contiguous(const DLTensor& tensor, const call_site& site) {
         if (shape[i] != 1 && strides[i] != expected) {
             site.refuse(std::errc::invalid_argument, "it is strided: its shape is ",
                         list_text(shape), " and its strides are ", list_text(strides),
-                        "; make it contiguous first");
+                        "; make it contiguous first, or use from_dlpack_strided");
         }
     }
 }
 
-/// The elements of a tensor that the device of `site` can use as `T`s.
+/// The first element and the number of them, of a tensor that the device of `site` can use as `T`s.
+/// They need not be side by side.
 template <class T, class Managed>
 std::span<T> checked_elements(const Managed& managed, const call_site& site) {
     if constexpr (dlpack_versioned<Managed>) {
@@ -74,7 +75,6 @@ std::span<T> checked_elements(const Managed& managed, const call_site& site) {
     const std::size_t count = count_elements(shape_of(tensor), sizeof(T), site);
     if (count == 0) return {};
 
-    require_contiguous(tensor, site);
     const auto first = reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset;
     if (tensor.data == nullptr || first % alignof(T) != 0) {
         site.refuse(std::errc::invalid_argument, "its data is null, or not aligned to ", alignof(T),

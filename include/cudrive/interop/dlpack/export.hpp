@@ -7,9 +7,9 @@
 #include <cudrive/lifetime/stream_clock.hpp>
 #include <cudrive/lifetime/use.hpp>
 #include <cudrive/memory/buffer.hpp>
+#include <cudrive/memory/detail/location.hpp>
 #include <cudrive/memory/memory_kind.hpp>
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -38,14 +38,6 @@ struct dlpack_export {
     std::vector<std::int64_t> strides;
     Buffer buffer;
 };
-
-inline std::vector<std::int64_t> row_major_strides(const std::vector<std::int64_t>& shape) {
-    std::vector<std::int64_t> strides(shape.size(), 1);
-    for (std::size_t i = shape.size(); i > 1; --i) {
-        strides[i - 2] = strides[i - 1] * std::max(shape[i - 1], std::int64_t{1});
-    }
-    return strides;
-}
 
 /// Makes `consumer` wait for the work so far on every other stream that has used `memory`.
 inline void wait_for_users(const stream& consumer, const stream& home, resource& memory,
@@ -99,10 +91,12 @@ template <dlpack_managed Managed, class T, memory_kind Kind>
     detail::wait_for_users(consumer, home, *detail::access::used_resource(buffer), where);
     buffer.used_on(consumer, where);
 
+    // A pool may be another GPU's. The driver knows no address that is only in a capture so far.
+    const detail::address_facts place = detail::locate(detail::device_address(buffer.data()), op);
     Managed& managed = held->managed;
     if constexpr (detail::dlpack_versioned<Managed>) managed.version = {detail::dlpack_major, 0};
     managed.dl_tensor = {.data = buffer.data(),
-                         .device = detail::dlpack_device(Kind, op.device),
+                         .device = detail::dlpack_device(Kind, place.type != 0 ? place.ordinal : op.device),
                          .ndim = static_cast<int>(held->shape.size()),
                          .dtype = dlpack_type<T>,
                          .shape = held->shape.data(),

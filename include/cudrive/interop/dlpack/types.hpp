@@ -20,6 +20,7 @@
 #include <string>
 #include <system_error>
 #include <type_traits>
+#include <vector>
 
 namespace cudrive::inline v2 {
 
@@ -82,6 +83,14 @@ inline std::size_t count_elements(std::span<const std::int64_t> shape, std::size
         count *= factor;
     }
     return std::find(shape.begin(), shape.end(), 0) == shape.end() ? count : 0;
+}
+
+inline std::vector<std::int64_t> row_major_strides(std::span<const std::int64_t> shape) {
+    std::vector<std::int64_t> strides(shape.size(), 1);
+    for (std::size_t i = shape.size(); i > 1; --i) {
+        strides[i - 2] = strides[i - 1] * std::max(shape[i - 1], std::int64_t{1});
+    }
+    return strides;
 }
 
 }  // namespace detail

@@ -11,6 +11,7 @@
 #include <cudrive/io/detail/pieces.hpp>
 #include <cudrive/io/detail/transfer_plan.hpp>
 #include <cudrive/lifetime/stream_operation.hpp>
+#include <cudrive/memory/detail/location.hpp>
 #include <cudrive/memory/detail/pinned_store.hpp>
 #include <cudrive/memory/memory_stats.hpp>
 
@@ -81,8 +82,8 @@ private:
         CUdeviceptr from = device_address(plan_->on_device + next.offset);
         CUdeviceptr to = device_address(free.block);
         if (plan_->uploading) std::swap(from, to);
-        plan_->move_on(stream_, [&](const stream_operation& op) {
-            op.enqueue(cu::MemcpyAsync, to, from, next.bytes, op.stream());
+        plan_->move_on(stream_, [&](stream_operation& op) {
+            copy_bytes(op, from, to, next.bytes, /*both_pinned=*/false);
         });
         stream_.record(free.copied, plan_->where);
         free.in_flight = next;

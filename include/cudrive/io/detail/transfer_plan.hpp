@@ -22,8 +22,7 @@ namespace cudrive::inline v2::detail {
 struct transfer_plan {
     /// Begins a helper's part in it.
     operation begin() const {
-        return operation::inside(*access::state(home), uploading ? "uploading" : "downloading",
-                                 where);
+        return {*access::state(home), uploading ? "uploading" : "downloading", where};
     }
 
     /// Whether its memory can end under it. Each piece must then count as a use.
@@ -57,7 +56,9 @@ std::byte* first_byte(Memory& memory) noexcept {
 template <class Memory>
 transfer_plan plan_transfer(const stream& on, Memory& memory, std::uint64_t file_offset,
                             bool uploading, const call_site& site) {
-    return {on.context(),       keep_resource(memory, site),
+    // Several helpers make streams, and a green context can be current on only one of them.
+    const context_state& own = timeline_of(on).context();
+    return {own.handle() == own.root() ? on.context() : context{on.device(), site.where}, keep_resource(memory, site),
             first_byte(memory), memory.size() * sizeof(element_of<Memory>),
             file_offset,        uploading,
             site.where};

@@ -34,7 +34,9 @@ concept fits_as_span =
 
 template <class Arg, class Param>
 concept fits_as_handle =
-    tracked_handle<Arg> && std::same_as<decltype(std::declval<Arg>().native()), Param>;
+    tracked_handle<Arg> &&
+    (std::same_as<decltype(std::declval<Arg>().native()), Param> ||
+     std::same_as<const std::remove_pointer_t<decltype(std::declval<Arg>().native())>*, Param>);
 
 /// NVIDIA's halves convert to and from any number.
 template <class Arg, class Param>

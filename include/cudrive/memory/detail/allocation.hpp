@@ -22,8 +22,25 @@ namespace cudrive::inline v2::detail {
 
 inline constexpr feature managed_allocation{"managed memory", CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY};
 
-/// From `pool`, or from the graph that is being captured.
+/// By a call such as `cuMemAlloc`, with `more` as its last arguments.
+template <class Function, class... More>
+[[gnu::noinline]] ref<memory_block> allocate_alone(const stream_operation& op, std::size_t bytes,
+                                                   const Function& allocate, More... more) {
+    return make_ref<standalone_block>(op, bytes, cu::MemFree, [&](const call_site& site) {
+        CUdeviceptr address = 0;
+        const CUresult result = release_queue::of(*op.context().device).retry_if_short([&] {
+            return try_call(allocate, &address, bytes, more...);
+        });
+        if (result != CUDA_SUCCESS) site.fail(allocate, result, " (", bytes, " bytes)");
+        return address;
+    });
+}
+
+/// From `pool`, or from the graph that is being captured; on a device without pools, from neither.
 inline ref<memory_block> allocate_from(pool_ref pool, stream_operation& op, std::size_t bytes) {
+    if (!pool.device->has_pools && pool.device == op.context().device) [[unlikely]] {
+        return allocate_alone(op, bytes, cu::MemAlloc);
+    }
     if (op.capturing()) [[unlikely]] {
         return make_ref<captured_block>(op, bytes, pool);
     }
@@ -39,15 +56,7 @@ ref<memory_block> allocate_as(stream_operation& op, std::size_t bytes) {
         return make_ref<pinned_block>(op, bytes);
     } else {
         managed_allocation.require(op.context().device->handle, op);
-        return make_ref<standalone_block>(op, bytes, cu::MemFree, [&](const call_site& site) {
-            CUdeviceptr address = 0;
-            const CUresult result = release_queue::of(*op.context().device).retry_if_short([&] {
-                return try_call(cu::MemAllocManaged, &address, bytes, CU_MEM_ATTACH_GLOBAL);
-            });
-            if (result != CUDA_SUCCESS)
-                site.fail(cu::MemAllocManaged, result, " (", bytes, " bytes)");
-            return address;
-        });
+        return allocate_alone(op, bytes, cu::MemAllocManaged, unsigned{CU_MEM_ATTACH_GLOBAL});
     }
 }
 

@@ -144,6 +144,7 @@ inline void copy_box(call& c, const CUDA_MEMCPY3D& p, CUstream on) {
                  p.dstArray,      p.dstXInBytes,
                  p.dstY,          p.dstZ,
                  p.dstPitch,      p.dstHeight};
+    for (const copy_side* each : {&from, &to}) c.m.memory.require_copyable(each->start, *line->home);
     operation job;
     const bool known_source = from.resolve(c, p, job);
     const bool known_target = to.resolve(c, p, job);
@@ -164,7 +165,7 @@ inline void encode_tensor_map(call& c, CUtensorMap* map, void* first) {
     (void)c.current();
     require(address_of(map) % 64 == 0 && address_of(first) % 16 == 0, CUDA_ERROR_INVALID_VALUE,
             "An address is misaligned");
-    std::memset(&out(map), 0xCD, sizeof *map);
+    std::memset(&out(map), 0xED, sizeof *map);  // with bit 85 set, whatever the tensor
 }
 
 inline void export_arrays(export_table& table) {

@@ -92,8 +92,7 @@ inline void export_devices(export_table& table) {
     table.add("cuDeviceGetAttribute",
               [](call& c, int* value, CUdevice_attribute which, CUdevice device) {
                   (void)c.device(device);
-                  const bool absent = std::ranges::count(c.m.options.absent_attributes, which) > 0;
-                  out(value) = absent ? 0 : attribute(c.m.options, which);
+                  out(value) = c.m.lacks(which) ? 0 : attribute(c.m.options, which);
               });
     table.add("cuDeviceTotalMem_v2", [](call& c, std::size_t* bytes, CUdevice device) {
         (void)c.device(device);
@@ -117,7 +116,7 @@ inline void destroy_context(machine& m, CUcontext handle) {
 }
 
 inline void push_context(call& c, CUcontext handle) {
-    (void)c.context_at(handle);
+    if (c.context_at(handle)->primary) ++c.m.green_pushes;
     require(c.me.depth < c.me.contexts.size(), CUDA_ERROR_OUT_OF_MEMORY, "Too many are pushed");
     c.me.contexts[c.me.depth++] = handle;
 }

@@ -64,9 +64,16 @@ inline node kernel_node(call& c, const CUDA_KERNEL_NODE_PARAMS_v2* p) {
 }
 
 inline node copy_node(call& c, const CUDA_MEMCPY3D* p, CUcontext /*home*/) {
-    require(out(p).Height == 1 && p->Depth == 1 && p->srcMemoryType == CU_MEMORYTYPE_UNIFIED &&
-                p->dstMemoryType == CU_MEMORYTYPE_UNIFIED,
-            CUDA_ERROR_NOT_SUPPORTED, "A copy node takes one row at unified addresses");
+    require(out(p).Height == 1 && p->Depth == 1, CUDA_ERROR_NOT_SUPPORTED, "A copy node takes one row");
+    for (const auto& [type, address] :
+         {std::pair{p->srcMemoryType, p->srcDevice}, {p->dstMemoryType, p->dstDevice}}) {
+        require(type == CU_MEMORYTYPE_UNIFIED || type == CU_MEMORYTYPE_DEVICE,
+                CUDA_ERROR_NOT_SUPPORTED, "A copy node takes device or unified addresses");
+        const std::shared_ptr<block> found = c.m.memory.find(address);
+        require(type != CU_MEMORYTYPE_UNIFIED || !found || !found->managed ||
+                    !c.m.lacks(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS),
+                CUDA_ERROR_INVALID_VALUE, "Managed memory may not be passed as unified here");
+    }
     return {.job = copy_run(c, p->dstDevice, p->srcDevice, p->WidthInBytes)};
 }
 

@@ -73,7 +73,7 @@ inline void export_green_contexts(export_table& table) {
             context& inner = *c.context_at(made->handle);
             inner.primary = c.context_at(retain_primary(c, device));
             inner.share = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(descriptor));
-            result = c.m.others.add(c.m.new_id(), made);
+            result = inner.green = c.m.others.add(c.m.new_id(), made);
         },
         needs);
     table.add(
@@ -81,6 +81,10 @@ inline void export_green_contexts(export_table& table) {
         [](call& c, CUcontext* handle, void* green) {
             out(handle) = c.other<green_context>(green)->handle;
         },
+        needs);
+    table.add(
+        "cuStreamGetGreenCtx",
+        [](call& c, CUstream stream, void** green) { out(green) = c.stream_at(stream)->home->green; },
         needs);
     table.add(
         "cuGreenCtxDestroy",

@@ -24,7 +24,8 @@
 
 namespace cudrive::inline v2::detail::simulated {
 
-inline bool looks_like_code(std::string_view start) noexcept {
+inline bool looks_like_code(std::string_view start, int driver_version) noexcept {
+    if (start == "\177TileIR") return driver_version >= 13020;
     return start.starts_with("\177ELF") || start.starts_with("\x50\xED\x55\xBA") ||
            start.find(".version") != std::string_view::npos;
 }
@@ -40,7 +41,7 @@ inline void export_libraries(export_table& table) {
                                       void**, unsigned, CUlibraryOption*, void**, unsigned) {
         CUlibrary& result = out(handle);
         auto made = std::make_shared<library>();
-        if (!looks_like_code(&out(static_cast<const char*>(code)))) {
+        if (!looks_like_code(&out(static_cast<const char*>(code)), c.m.options.driver_version)) {
             made->problem = CUDA_ERROR_INVALID_IMAGE;
         }
         add_batch_kernels(c.m, static_cast<const char*>(code));

@@ -8,6 +8,7 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <array>
 #include <condition_variable>
 #include <cstddef>
@@ -69,6 +70,10 @@ struct world {
         int references = 0;
     };
 
+    [[nodiscard]] bool lacks(CUdevice_attribute which) const noexcept {
+        return std::ranges::count(options.absent_attributes, which) > 0;
+    }
+
     sim::options options;
     bool initialised = false;
     std::map<int, primary> primaries;
@@ -101,6 +106,7 @@ struct world {
     std::uint64_t stalls = 0;
     /// Streams that outlived a pool they had met. That is legal, but driver 580 can hang on it.
     std::size_t streams_exposed_to_pool_race = 0;
+    std::size_t green_pushes = 0;  ///< how often a green context has been made current
 };
 
 /// The simulated driver's state.

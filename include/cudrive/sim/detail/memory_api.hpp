@@ -205,6 +205,7 @@ operation fill_run(const call& c, CUdeviceptr to, Word value, std::size_t count)
 template <class Word>
 void fill(call& c, CUdeviceptr to, Word value, std::size_t count, CUstream on) {
     const std::shared_ptr<stream> line = c.stream_at(on);
+    c.m.memory.require_copyable(to, *line->home);
     if (count > 0) c.enqueue(line, fill_run(c, to, value, count));
 }
 

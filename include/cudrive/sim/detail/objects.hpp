@@ -57,6 +57,7 @@ struct context {
     std::set<std::uint64_t> peers{};  ///< the contexts whose memory it may use
     std::map<CUlimit, std::size_t> limits{};
     std::shared_ptr<context> primary{};  ///< of a green context
+    void* green = nullptr;               ///< its handle as that
     unsigned share = 0;                  ///< a green context's multiprocessors
 
     context& root() noexcept { return primary ? *primary : *this; }

@@ -57,8 +57,7 @@ inline void describe(const block& found, CUpointer_attribute which, void* answer
 /// Any two devices are peers, unless they lack unified addressing.
 inline bool are_peers(const call& c, CUdevice from, CUdevice to) {
     return c.device(from) != c.device(to) &&
-           std::ranges::count(c.m.options.absent_attributes,
-                              CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING) == 0;
+           !c.m.lacks(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING);
 }
 
 inline void export_peers(export_table& table) {

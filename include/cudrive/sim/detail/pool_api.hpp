@@ -37,6 +37,8 @@ inline void export_user_pools(export_table& table) {
     table.add("cuMemPoolCreate",
               [](call& c, CUmemoryPool* handle, const CUmemPoolProps* properties) {
                   CUmemoryPool& result = out(handle);
+                  require(!c.m.lacks(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED),
+                          CUDA_ERROR_NOT_SUPPORTED, "The device has no memory pools");
                   const pool made{.id = c.m.new_id(),
                                   .device = c.device(out(properties).location.id),
                                   .shareable = properties->handleTypes != CU_MEM_HANDLE_TYPE_NONE};

@@ -108,6 +108,8 @@ inline void export_streams(export_table& table) {
         line->home->require_healthy();
     });
     table.add("cuStreamGetCtx", [](call& c, CUstream handle, CUcontext* home) {
+        require(!c.stream_at(handle)->home->primary || c.m.options.driver_version >= 13000,
+                CUDA_ERROR_NOT_SUPPORTED, "The stream is a green context's");
         out(home) = decltype(c.m.contexts)::handle(c.stream_at(handle)->home->id);
     });
     table.add("cuStreamGetId", [](call& c, CUstream handle, unsigned long long* id) {

@@ -41,6 +41,7 @@ public:
     checked_tensor(const tensor_memory& memory, const tensor_layout& layout,
                    const tensor_map_options& options, const call_site& site)
         : first{memory.first},
+          bytes{memory.bytes},
           interleave{layout.interleave},
           swizzle{options.swizzle},
           l2_fetch{options.l2_fetch},
@@ -102,6 +103,7 @@ public:
     }
 
     const void* first;
+    std::size_t bytes;  ///< of its memory
     tensor_type type{};
     tensor_interleave interleave;
     tensor_swizzle swizzle;
@@ -143,7 +145,7 @@ private:
         rank = static_cast<cuuint32_t>(given.size());
         require(!interleaved() || rank >= 3, "interleaving needs 3 to 5 dimensions, not ", rank);
         for (std::size_t i = 0; i < rank; ++i) {
-            sizes[i] = in_range<cuuint64_t>("sizes", i, given[i], 1, std::size_t{1} << 32U);
+            sizes[i] = in_range<cuuint64_t>("sizes", i, given[i], 1, std::size_t{1} << 31U);
         }
         const std::size_t multiple = padded() ? 128 : std::max<std::size_t>(8 / bits_of(type), 1);
         require(sizes[0] % multiple == 0, "sizes[0] is ", sizes[0],
