@@ -10,7 +10,9 @@
 #include <cudrive/graph.hpp>
 #include <cudrive/interop/asio.hpp>
 #include <cudrive/interop/dlpack.hpp>
+#include <cudrive/interop/external.hpp>
 #include <cudrive/interop/native_handle.hpp>
+#include <cudrive/interop/opengl.hpp>
 #include <cudrive/io.hpp>
 #include <cudrive/memory.hpp>
 #include <cudrive/sim.hpp>
@@ -100,6 +102,12 @@ extern const cudrive::io::file input;
 extern cudrive::device_buffer<float> weights;
 }  // namespace files_md
 
+namespace graphics_md {
+extern const int memory_fd, semaphore_fd;
+extern const std::size_t bytes;
+extern const unsigned name, frame;
+}  // namespace graphics_md
+
 namespace graphs_md {
 extern const cudrive::graph built, step;
 extern const cudrive::executable_graph replay;
@@ -110,6 +118,7 @@ extern const cudrive::kernel_node<saxpy_signature> scaled;
 namespace interop_md {
 extern cudrive::device_buffer<float> buffer;
 extern DLManagedTensorVersioned* tensor;
+extern CUmodule module;
 }  // namespace interop_md
 
 namespace launching_md {

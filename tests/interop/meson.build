@@ -13,6 +13,8 @@ test_sources += files(has_dlpack ? 'dlpack_test.cpp' : 'no_dlpack_test.cpp')
 # NVTX includes windows.h there, whose macros would reach the other files of a unity build.
 if not windows
   test_sources += files('nvtx_test.cpp')
+  # These three pass file descriptors, or open Linux's loaders.
+  test_sources += files('external_test.cpp', 'opengl_test.cpp', 'vulkan_test.cpp')
 endif
 foreach folder : unsanitized ? ['lib', 'lib64'] : []
   if fs.is_file(toolkit / folder / 'libcupti.so')

@@ -1,4 +1,4 @@
-test_sources += files('launch_options_test.cpp', 'launch_test.cpp', 'signature_test.cpp')
+test_sources += files('borrowed_test.cpp', 'launch_options_test.cpp', 'launch_test.cpp', 'signature_test.cpp')
 
 test_sources += files('styles_test.cpp')
 test_env += {'STYLES_SOURCE': meson.current_source_dir() / 'styles.cu'}

@@ -169,5 +169,19 @@ SIM_TEST("making and dropping a buffer allocates nothing, from either kind of po
     CHECK(test::allocations() == before);
 }
 
+GPU_TEST("pinned memory is on the GPU's own NUMA node") {
+    const test::rig r;
+    if (driver_version() < 12090 || r.gpu.attribute(detail::cu::host_virtual_memory_supported) == 0)
+        return test::skip("the driver has no virtual memory for the host");
+    pinned_buffer<int> x{r.stream, 1};
+    CUmemGenericAllocationHandle pages = 0;
+    CUmemAllocationProp place{};
+    REQUIRE(api::cuMemRetainAllocationHandle(&pages, x.data()) == CUDA_SUCCESS);
+    CHECK(api::cuMemGetAllocationPropertiesFromHandle(&place, pages) == CUDA_SUCCESS);
+    CHECK(api::cuMemRelease(pages) == CUDA_SUCCESS);
+    CHECK(place.location.type == detail::cu::on_host_node);
+    CHECK(place.location.id == std::max(0, r.gpu.attribute(detail::cu::nearest_host_node)));
+}
+
 }  // namespace pool_test
 }  // namespace

@@ -108,8 +108,8 @@ SIM_TEST("reset reports leaks, and the next case starts clean") {
 }
 
 SIM_TEST("what the simulator lacks is not supported") {
-    CHECK(api::cuDestroyExternalMemory(nullptr) == CUDA_ERROR_NOT_SUPPORTED);
-    CHECK(mentions(api::cuDestroyExternalMemory.why_unavailable(), "the simulator"));
+    CHECK(api::cuGraphicsUnregisterResource(nullptr) == CUDA_ERROR_NOT_SUPPORTED);
+    CHECK(mentions(api::cuGraphicsUnregisterResource.why_unavailable(), "the simulator"));
 }
 
 SIM_TEST("the simulator cannot be installed once another driver has been tried") {

@@ -34,9 +34,9 @@ inline call_site begin_checkpoint_call(std::string_view doing, std::source_locat
 
 }  // namespace detail
 
-/// Moves all that the process `pid` has on its GPUs into its host memory, and lets go of those GPUs.
-/// Its CUDA calls then block until `restore_process`. It may be the caller's own. If this throws,
-/// the process goes on as it was. Needs Linux, and a driver for CUDA 12.8.
+/// Moves all that the process `pid` has on its GPUs into its host memory, and lets go of those
+/// GPUs. Its CUDA calls then block until `restore_process`. It may be the caller's own. If this
+/// throws, the process goes on as it was. Needs Linux, and a driver for CUDA 12.8.
 inline void checkpoint_process(int pid, checkpoint_options options = {},
                                std::source_location where = std::source_location::current()) {
     const detail::call_site site = detail::begin_checkpoint_call("checkpointing a process", where);

@@ -19,6 +19,7 @@
 // clang-format off
 #define CUDRIVE_EACH_CALL(X) \
     X(Array3DCreate, "_v2") \
+    X(Array3DGetDescriptor, "_v2") \
     X(ArrayDestroy, "") \
     X(CtxDisablePeerAccess, "") \
     X(CtxEnablePeerAccess, "") \
@@ -32,6 +33,8 @@
     X(CtxResetPersistingL2Cache, "") \
     X(CtxSetLimit, "") \
     X(CtxSynchronize, "") \
+    X(DestroyExternalMemory, "") \
+    X(DestroyExternalSemaphore, "") \
     X(DeviceCanAccessPeer, "") \
     X(DeviceGet, "") \
     X(DeviceGetAttribute, "") \
@@ -53,7 +56,10 @@
     X(EventRecord, "") \
     X(EventRecordWithFlags, "") \
     X(EventSynchronize, "") \
+    X(ExternalMemoryGetMappedBuffer, "") \
+    X(ExternalMemoryGetMappedMipmappedArray, "") \
     X(FuncGetAttribute, "") \
+    X(FuncSetAttribute, "") \
     X(GetErrorName, "") \
     X(GetErrorString, "") \
     X(GraphAddChildGraphNode, "") \
@@ -85,6 +91,13 @@
     X(GraphNodeSetEnabled, "") \
     X(GraphRetainUserObject, "") \
     X(GraphUpload, "") \
+    X(GraphicsMapResources, "") \
+    X(GraphicsResourceGetMappedPointer, "_v2") \
+    X(GraphicsSubResourceGetMappedArray, "") \
+    X(GraphicsUnmapResources, "") \
+    X(GraphicsUnregisterResource, "") \
+    X(ImportExternalMemory, "") \
+    X(ImportExternalSemaphore, "") \
     X(Init, "") \
     X(IpcCloseMemHandle, "") \
     X(IpcGetEventHandle, "") \
@@ -144,12 +157,14 @@
     X(MipmappedArrayCreate, "") \
     X(MipmappedArrayDestroy, "") \
     X(MipmappedArrayGetLevel, "") \
+    X(ModuleGetFunction, "") \
     X(OccupancyAvailableDynamicSMemPerBlock, "") \
     X(OccupancyMaxActiveBlocksPerMultiprocessor, "") \
     X(OccupancyMaxActiveClusters, "") \
     X(OccupancyMaxPotentialBlockSize, "") \
     X(OccupancyMaxPotentialClusterSize, "") \
     X(PointerGetAttributes, "") \
+    X(SignalExternalSemaphoresAsync, "") \
     X(StreamAddCallback, "") \
     X(StreamBeginCapture, "_v2") \
     X(StreamCreateWithPriority, "") \
@@ -173,7 +188,8 @@
     X(TexObjectDestroy, "") \
     X(ThreadExchangeStreamCaptureMode, "") \
     X(UserObjectCreate, "") \
-    X(UserObjectRelease, "")
+    X(UserObjectRelease, "") \
+    X(WaitExternalSemaphoresAsync, "")
 // clang-format on
 
 #define CUDRIVE_CALL(name, suffix)                                                   \
@@ -213,7 +229,8 @@ template <literal Name>
 inline constexpr auto checkpoint_call =
     api::at_version<Name, 12080, CUresult(int pid, checkpoint_arguments*)>;
 inline constexpr auto CheckpointProcessLock = checkpoint_call<"cuCheckpointProcessLock">;
-inline constexpr auto CheckpointProcessCheckpoint = checkpoint_call<"cuCheckpointProcessCheckpoint">;
+inline constexpr auto CheckpointProcessCheckpoint =
+    checkpoint_call<"cuCheckpointProcessCheckpoint">;
 inline constexpr auto CheckpointProcessRestore = checkpoint_call<"cuCheckpointProcessRestore">;
 inline constexpr auto CheckpointProcessUnlock = checkpoint_call<"cuCheckpointProcessUnlock">;
 
@@ -285,6 +302,18 @@ inline constexpr auto CtxFromGreenCtx =
 
 inline constexpr auto FuncGetName =
     api::at_version<"cuFuncGetName", 12030, CUresult(const char**, CUfunction)>;
+
+inline constexpr auto FuncGetParamInfo =
+    api::at_version<"cuFuncGetParamInfo", 12040,
+                    CUresult(CUfunction, std::size_t, std::size_t*, std::size_t*)>;
+
+inline constexpr auto GraphicsGLRegisterBuffer =
+    api::at_version<"cuGraphicsGLRegisterBuffer", 12000,
+                    CUresult(CUgraphicsResource*, unsigned name, unsigned flags)>;
+
+inline constexpr auto GraphicsGLRegisterImage =
+    api::at_version<"cuGraphicsGLRegisterImage", 12000,
+                    CUresult(CUgraphicsResource*, unsigned name, unsigned target, unsigned flags)>;
 
 inline constexpr auto GraphAddDependencies =
     api::at_version<"cuGraphAddDependencies", 12000,

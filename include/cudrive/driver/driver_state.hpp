@@ -181,7 +181,8 @@ private:
             table.push_back(
                 std::make_unique<device_state>(*this, status_, names_, ordinal, handle));
             int pools = 0;
-            site.call(cu::DeviceGetAttribute, &pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, handle);
+            site.call(cu::DeviceGetAttribute, &pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+                      handle);
             table.back()->has_pools = pools != 0;
         }
         return table;

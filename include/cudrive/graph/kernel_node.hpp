@@ -45,7 +45,7 @@ inline CUDA_KERNEL_NODE_PARAMS_v2 kernel_params(const context_state& in,
         nullptr, grid.x,  grid.y,        grid.z,
         block.x, block.y, block.z,       checked_shared_bytes(config, site),
         values,  nullptr, kernel.handle, in.handle()};
-    if (&in == kernel.context) params.func = kernel.function;
+    if (&in == kernel.context || kernel.handle == nullptr) params.func = kernel.function;
     return params;
 }
 
@@ -58,7 +58,8 @@ inline CUDA_KERNEL_NODE_PARAMS_v2 kernel_params(const context_state& in,
     if (node.kind(where) != node_kind::kernel) return false;
     const detail::graph_operation op{detail::ref_of(node).in, "inspecting a node", where};
     const CUDA_KERNEL_NODE_PARAMS_v2 actual = detail::kernel_params_of(node, op);
-    CUfunction loaded = nullptr;
+    CUfunction loaded = detail::access::state(function)->function;
+    if (function.native() == nullptr) return actual.func == loaded;
     op.call(detail::cu::KernelGetFunction, &loaded, function.native());
     return actual.func == loaded || actual.kern == function.native();
 }

@@ -55,10 +55,7 @@ inline void submit(stream_operation& op, const launch_command& command) {
     if (op.try_listing(command)) return;
     // A stream need not be noted, since unloading waits for the kernels that are queued.
     if (op.capturing()) op.take(kernel.used_library(), true);
-    // Given the context-free handle, the driver loads the code into the stream's context.
-    CUfunction function = &op.context() == kernel.context
-                              ? kernel.function
-                              : reinterpret_cast<CUfunction>(kernel.handle);
+    CUfunction function = &op.context() == kernel.context ? kernel.function : kernel.anywhere;
     enqueue_function(op, function, command.config, command.values, kernel.weight,
                      [&](const api::entry_point_base& entry, CUresult result) {
                          fail_launch(entry, result, kernel, command.config, op);

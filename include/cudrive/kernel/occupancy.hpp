@@ -37,12 +37,12 @@ public:
     occupancy_query(const untyped_kernel& bound, std::source_location where)
         : occupancy_query{*access::state(bound), where} {}
 
-    [[nodiscard]] CUfunction function() const noexcept { return kernel_->function; }
+    [[nodiscard]] CUfunction function() const noexcept { return state().function; }
 
     [[nodiscard]] int threads(const dims& block) const {
-        if (volume(block) < 1 || volume(block) > kernel_->max_threads) {
-            site().refuse(std::errc::invalid_argument, "a block of '", kernel_->name, "' has 1 to ",
-                          kernel_->max_threads, " threads, not ", shape_text(block));
+        if (volume(block) < 1 || volume(block) > state().max_threads) {
+            site().refuse(std::errc::invalid_argument, "a block of '", state().name, "' has 1 to ",
+                          state().max_threads, " threads, not ", shape_text(block));
         }
         return static_cast<int>(volume(block));
     }
@@ -69,20 +69,16 @@ public:
             options.whole(trial, checked_shared_bytes(trial, site()), nullptr);
         int answer = 0;
         const CUresult result = try_call(question, &answer, function(), &whole);
-        if (result != CUDA_SUCCESS) fail_launch(question, result, *kernel_, trial, site());
+        if (result != CUDA_SUCCESS) fail_launch(question, result, state(), trial, site());
         return answer;
     }
 
 private:
     occupancy_query(const kernel_state& kernel, std::source_location where)
-        : kernel_facts{kernel.handle,
+        : kernel_facts{kernel,
                        kernel.context->device->handle,
-                       kernel.context->status(),
                        {"working out a kernel's occupancy", kernel.context->ordinal(), where},
-                       kernel.context->handle()},
-          kernel_{&kernel} {}
-
-    const kernel_state* kernel_;
+                       kernel.context->handle()} {}
 };
 
 }  // namespace detail

@@ -20,6 +20,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 
 namespace cudrive::inline v2 {
 
@@ -34,7 +35,30 @@ public:
                    std::source_location where = std::source_location::current())
         : untyped_kernel{code, code.context(), symbol, where} {}
 
-    /// The driver's handle.
+    /// Wraps a function of a module that other code has loaded in `home`. The module must outlive
+    /// this and its work. It has the same checks, but can be launched only in that context.
+    [[nodiscard]] static untyped_kernel borrow(
+        const cudrive::context& home, CUfunction function,
+        std::source_location where = std::source_location::current()) {
+        detail::context_state& in = *detail::access::state(home);
+        const detail::operation op{in, "borrowing a function", where};
+        if (function == nullptr) op.refuse(std::errc::invalid_argument, "the handle is null");
+        return untyped_kernel{detail::make_ref<detail::kernel_state>(in, function, op)};
+    }
+
+    /// The same for the function of `module` that has this symbol.
+    [[nodiscard]] static untyped_kernel borrow(
+        const cudrive::context& home, CUmodule module, std::string_view symbol,
+        std::source_location where = std::source_location::current()) {
+        const std::string doing = detail::concat("borrowing the function '", symbol, "'");
+        const detail::operation op{*detail::access::state(home), doing, where};
+        CUfunction found = nullptr;
+        op.call(detail::cu::ModuleGetFunction, &found, module,
+                detail::symbol_name(symbol, op).c_str());
+        return borrow(home, found, where);
+    }
+
+    /// The driver's handle; null for a borrowed function.
     [[nodiscard]] CUkernel native() const noexcept { return state_->handle; }
 
     /// The name that it was found by.
@@ -49,7 +73,10 @@ public:
     [[nodiscard]] untyped_kernel bound_to(
         const cudrive::context& other,
         std::source_location where = std::source_location::current()) const {
-        return {state_->code, other, name(), where};
+        if (native() != nullptr) return {state_->code, other, name(), where};
+        if (other == context()) return *this;
+        detail::refuse(std::errc::invalid_argument, where, "'", name(),
+                       "' is a borrowed function, which is in one context alone");
     }
 
     /// The largest block that it can be launched with.
@@ -122,11 +149,14 @@ public:
 
     /// Whether both are the same kernel of one library, bound to the same context.
     friend bool operator==(const untyped_kernel& a, const untyped_kernel& b) noexcept {
-        return a.native() == b.native() && a.context() == b.context();
+        return a.state_->anywhere == b.state_->anywhere && a.context() == b.context();
     }
 
 private:
     friend detail::access;
+
+    explicit untyped_kernel(detail::ref<detail::kernel_state> made) noexcept
+        : state_{std::move(made)} {}
 
     untyped_kernel(const library& code, const cudrive::context& home, std::string_view symbol,
                    std::source_location where)
@@ -135,12 +165,7 @@ private:
 
     [[nodiscard]] detail::kernel_facts facts(std::string_view doing,
                                              std::source_location where) const {
-        const detail::context_state& home = *state_->context;
-        return {native(),
-                home.device->handle,
-                home.status(),
-                {doing, home.ordinal(), where},
-                home.root()};
+        return {*state_.get(), {doing, state_->context->ordinal(), where}};
     }
 
     detail::shared_ref<detail::kernel_state> state_;

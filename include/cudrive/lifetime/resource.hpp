@@ -50,7 +50,7 @@ public:
     void require_valid(const call_site& site) const {
         if (revoked_.load()) {
             site.refuse(std::errc::bad_address,
-                        "it uses registered memory whose registration has ended");
+                        "it uses memory whose mapping or registration has ended");
         }
     }
 

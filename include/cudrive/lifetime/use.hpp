@@ -11,6 +11,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <optional>
 #include <source_location>
 #include <system_error>
 #include <utility>
@@ -92,6 +93,22 @@ inline void use_unseen(resource* used, timeline& line, std::source_location wher
         if (op.capturing()) return;  // the graph keeps it, for whichever stream launches that
     }
     used->uses().add_unseen(line);
+}
+
+/// Makes the stream of `op` wait for the work so far on every other stream that has used `memory`.
+inline void follow_users(const stream_operation& op, resource& memory) {
+    const relaxed_capture relaxed;
+    for (const ref<timeline>& line : memory.uses().all()) {
+        if (line.get() == &op.line()) continue;
+        line->held.submit();
+        const stream_clock::point end = line->now();
+        const std::optional<marker> placed = line->mark_beside_capture(op);
+        if (!placed)
+            op.refuse(std::errc::operation_not_supported,
+                      "a stream that used it is being captured");
+        if (!line->finished()) op.line().wait_for(*placed, op);
+        op.line().follow(end);
+    }
 }
 
 /// The transfers of `memory` that `op` could spoil; null if there are none. A capture runs nothing.

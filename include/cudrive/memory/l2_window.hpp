@@ -48,7 +48,8 @@ void set_l2_window(const stream& on, Memory&& memory, l2_window_options options 
         op.refuse(std::errc::value_too_large, "it has ", memory.size_bytes(),
                   " bytes, and the device takes ", most);
     }
-    if (!(options.hit_ratio >= 0 && options.hit_ratio <= 1))  // NOLINT(*-simplify-boolean-expr): NaN
+    if (!(options.hit_ratio >= 0 &&
+          options.hit_ratio <= 1))  // NOLINT(*-simplify-boolean-expr): NaN
         op.refuse(std::errc::invalid_argument, "the hit ratio must be from 0 to 1");
     detail::set_access_window(
         on,

@@ -57,6 +57,12 @@ private:
     texel_array(const array_base& whole, unsigned level, CUarray handle)
         : array_base{whole, level}, handle_{handle} {}
 
+    texel_array(const cudrive::context& home, const array_shape& size, array_options wanted,
+                CUarray handle, detail::resource& lent)
+        : array_base{home, size, wanted}, handle_{handle} {
+        borrow(lent);
+    }
+
     explicit operator detail::box_place() const noexcept {
         return {.type = CU_MEMORYTYPE_ARRAY, .array = handle_};
     }

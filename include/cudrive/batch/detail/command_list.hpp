@@ -139,7 +139,7 @@ public:
         for (const command& each : commands_) {
             const auto asked = std::bit_cast<std::uint64_t>(each.asked);
             // No handle is odd, so that says that options follow.
-            shape_.add(reinterpret_cast<std::uintptr_t>(each.kernel->handle) +
+            shape_.add(reinterpret_cast<std::uintptr_t>(each.kernel->anywhere) +
                        (asked != 0 ? 1 : 0));
             if (asked != 0) shape_.add(asked);
         }

@@ -15,8 +15,7 @@ namespace cudrive::inline v2::detail {
 
 [[gnu::cold, gnu::noinline]] inline launch_limits learn_limits(const kernel_state& kernel,
                                                                const call_site& site) {
-    const context_state& home = *kernel.context;
-    const kernel_facts facts{kernel.handle, home.device->handle, home.status(), site, home.root()};
+    const kernel_facts facts{kernel, site};
     const dims cluster = facts.compiled_cluster().value_or(dims{0, 0, 0});
     const auto narrow = [](unsigned blocks) { return static_cast<std::uint8_t>(blocks); };
     const launch_limits found{

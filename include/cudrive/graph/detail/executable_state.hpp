@@ -150,9 +150,8 @@ private:
     // The driver lets launches that are under way finish.
     void release() override {
         if (handle != nullptr) {
-            reporting_errors([&] {
-                before_change(operation{*context, "following a graph's launches"});
-            });
+            reporting_errors(
+                [&] { before_change(operation{*context, "following a graph's launches"}); });
         }
         const std::scoped_lock lock{source_locks_};
         handle_resource::release();

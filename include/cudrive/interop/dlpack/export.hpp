@@ -13,7 +13,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <source_location>
 #include <system_error>
 #include <utility>
@@ -47,18 +46,7 @@ inline void wait_for_users(const stream& consumer, const stream& home, resource&
         if (consumer != home) consumer.wait(home, where);
         return;
     }
-    const relaxed_capture relaxed;
-    for (const ref<timeline>& line : memory.uses().all()) {
-        if (line.get() == &op.line()) continue;
-        line->held.submit();
-        const stream_clock::point end = line->now();
-        const std::optional<marker> placed = line->mark_beside_capture(op);
-        if (!placed)
-            op.refuse(std::errc::operation_not_supported,
-                      "a stream that used it is being captured");
-        if (!line->finished()) op.line().wait_for(*placed, op);
-        op.line().follow(end);
-    }
+    follow_users(op, memory);
 }
 
 constexpr DLDevice dlpack_device(memory_kind kind, int ordinal) noexcept {
@@ -95,13 +83,14 @@ template <dlpack_managed Managed, class T, memory_kind Kind>
     const detail::address_facts place = detail::locate(detail::device_address(buffer.data()), op);
     Managed& managed = held->managed;
     if constexpr (detail::dlpack_versioned<Managed>) managed.version = {detail::dlpack_major, 0};
-    managed.dl_tensor = {.data = buffer.data(),
-                         .device = detail::dlpack_device(Kind, place.type != 0 ? place.ordinal : op.device),
-                         .ndim = static_cast<int>(held->shape.size()),
-                         .dtype = dlpack_type<T>,
-                         .shape = held->shape.data(),
-                         .strides = held->strides.data(),
-                         .byte_offset = 0};
+    managed.dl_tensor = {
+        .data = buffer.data(),
+        .device = detail::dlpack_device(Kind, place.type != 0 ? place.ordinal : op.device),
+        .ndim = static_cast<int>(held->shape.size()),
+        .dtype = dlpack_type<T>,
+        .shape = held->shape.data(),
+        .strides = held->strides.data(),
+        .byte_offset = 0};
     managed.deleter = [](Managed* self) { delete static_cast<holder*>(self->manager_ctx); };
     held->buffer = std::move(buffer);
     managed.manager_ctx = held.release();

@@ -155,7 +155,8 @@ template <gpu_element T, dlpack_managed Managed>
 [[nodiscard]] strided_dlpack_tensor<T> from_dlpack_strided(
     const stream& on, Managed* tensor,
     std::source_location where = std::source_location::current()) {
-    return detail::access::make<strided_dlpack_tensor<T>>(on, detail::tensor_at(tensor, where), where);
+    return detail::access::make<strided_dlpack_tensor<T>>(on, detail::tensor_at(tensor, where),
+                                                          where);
 }
 
 }  // namespace cudrive::inline v2

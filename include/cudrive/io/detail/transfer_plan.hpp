@@ -58,9 +58,12 @@ transfer_plan plan_transfer(const stream& on, Memory& memory, std::uint64_t file
                             bool uploading, const call_site& site) {
     // Several helpers make streams, and a green context can be current on only one of them.
     const context_state& own = timeline_of(on).context();
-    return {own.handle() == own.root() ? on.context() : context{on.device(), site.where}, keep_resource(memory, site),
-            first_byte(memory), memory.size() * sizeof(element_of<Memory>),
-            file_offset,        uploading,
+    return {own.handle() == own.root() ? on.context() : context{on.device(), site.where},
+            keep_resource(memory, site),
+            first_byte(memory),
+            memory.size() * sizeof(element_of<Memory>),
+            file_offset,
+            uploading,
             site.where};
 }
 

@@ -2,6 +2,7 @@
 
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/device_attributes.hpp>
+#include <cudrive/kernel/detail/kernel_state.hpp>
 #include <cudrive/kernel/kernel_attributes.hpp>
 #include <cudrive/kernel/launch_config.hpp>
 
@@ -15,19 +16,29 @@
 namespace cudrive::inline v2::detail {
 
 /// The attributes of a kernel on one device. They go by its context-free handle: what is set on a
-/// `CUfunction` would hold in one context alone, and would hide what is set here.
+/// `CUfunction` would hold in one context alone, and would hide what is set here. A borrowed
+/// function has no other.
 class kernel_facts {
 public:
-    kernel_facts(CUkernel kernel, CUdevice device, const driver_status& status,
-                 const call_site& site, CUcontext current)
-        : kernel_{kernel}, device_{device}, site_{status, site, current} {}
+    kernel_facts(const kernel_state& kernel, CUdevice device, const call_site& site,
+                 CUcontext current)
+        : kernel_{&kernel}, device_{device}, site_{kernel.context->status(), site, current} {}
 
+    /// On the device that it is bound on.
+    kernel_facts(const kernel_state& kernel, const call_site& site)
+        : kernel_facts{kernel, kernel.context->device->handle, site, kernel.context->root()} {}
+
+    [[nodiscard]] const kernel_state& state() const noexcept { return *kernel_; }
     [[nodiscard]] const call_site& site() const noexcept { return site_; }
 
     template <class Value>
     [[nodiscard]] Value get(kernel_attribute<Value> which) const {
         int value = 0;
-        site_.call(cu::KernelGetAttribute, &value, which.id, kernel_, device_);
+        if (kernel_->handle == nullptr) {
+            site_.call(cu::FuncGetAttribute, &value, which.id, kernel_->function);
+        } else {
+            site_.call(cu::KernelGetAttribute, &value, which.id, kernel_->handle, device_);
+        }
         if constexpr (std::same_as<Value, arch>) {
             return {value / 10, value % 10};
         } else {
@@ -44,7 +55,12 @@ public:
 
     template <class Value>
     void set(kernel_attribute<Value> which, Value value) const {
-        site_.call(cu::KernelSetAttribute, which.id, static_cast<int>(value), kernel_, device_);
+        const auto number = static_cast<int>(value);
+        if (kernel_->handle == nullptr) {
+            site_.call(cu::FuncSetAttribute, kernel_->function, which.id, number);
+        } else {
+            site_.call(cu::KernelSetAttribute, which.id, number, kernel_->handle, device_);
+        }
     }
 
     /// The most dynamic shared memory that the kernel can be allowed.
@@ -69,7 +85,7 @@ public:
     }
 
 private:
-    CUkernel kernel_;
+    const kernel_state* kernel_;
     CUdevice device_;
     operation site_;
 };

@@ -44,21 +44,22 @@ struct kernel_state final : counted {
         types = used_library().parameter_types(used_library().find_kernel(handle, symbol, op));
         // If the library has not loaded the code, this does. Else the first launch would stall.
         op.call(cu::KernelGetFunction, &function, handle);
-        op.call(cu::FuncGetAttribute, &max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
-                function);
+        anywhere = reinterpret_cast<CUfunction>(handle);
+        describe(op, cu::KernelGetParamInfo, handle);
+    }
 
-        knows_parameters = cu::KernelGetParamInfo.available();
-        while (knows_parameters) {
-            kernel_parameter next;
-            const CUresult result = try_call(cu::KernelGetParamInfo, handle, parameters.size(),
-                                             &next.offset, &next.size);
-            if (result == CUDA_ERROR_INVALID_VALUE) break;  // past the last
-            op.check(cu::KernelGetParamInfo, result);
-            parameters.push_back(next);
-            argument_words += words_for(next.size);
-            weight = queue_depth::of_launch(next.offset + next.size);
-        }
-        if (knows_parameters && types.size() != parameters.size()) types.clear();
+    /// Someone else's function, which is in no library.
+    kernel_state(context_state& home, CUfunction borrowed, const call_site& site)
+        : code{access::make<library>(home, CUlibrary{})},
+          context{&home},
+          name{name_of(borrowed)},
+          launching{concat("launching '", name, "'")},
+          function{borrowed},
+          anywhere{borrowed},
+          number{home.device->names->number_of(name)},
+          types{used_library().parameter_types(name)} {
+        used_library().note_printing(site);
+        describe(site, cu::FuncGetParamInfo, function);
     }
 
     /// How many words of eight bytes a batch keeps an argument in.
@@ -92,9 +93,11 @@ struct kernel_state final : counted {
     library code;
     context_state* context;
     std::string name;
-    std::string launching;  // for errors; made once, so that a launch allocates nothing
-    CUkernel handle = nullptr;
+    std::string launching;      // for errors; made once, so that a launch allocates nothing
+    CUkernel handle = nullptr;  // null if it is a borrowed function
     CUfunction function = nullptr;
+    /// What to launch in another context. Given `handle`, the driver loads the code there.
+    CUfunction anywhere = nullptr;
     queue_depth::weight weight = queue_depth::operation;
     kernel_names::number number = 0;
     int max_threads = 0;
@@ -103,6 +106,30 @@ struct kernel_state final : counted {
     std::size_t argument_words = 0;  // for all of those
     std::vector<value_type> types;   // empty if they are not known
     mutable std::atomic<launch_limits> limits{launch_limits{}};
+
+private:
+    static std::string name_of(CUfunction borrowed) {
+        const char* symbol = nullptr;  // the driver tells it from CUDA 12.3
+        return cu::FuncGetName(&symbol, borrowed) == CUDA_SUCCESS ? symbol : "a borrowed function";
+    }
+
+    template <class Ask, class Handle>
+    void describe(const call_site& site, const Ask& parameter_at, Handle asked) {
+        site.call(cu::FuncGetAttribute, &max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+                  function);
+        knows_parameters = parameter_at.available();
+        while (knows_parameters) {
+            kernel_parameter next;
+            const CUresult result =
+                try_call(parameter_at, asked, parameters.size(), &next.offset, &next.size);
+            if (result == CUDA_ERROR_INVALID_VALUE) break;  // past the last
+            site.check(parameter_at, result);
+            parameters.push_back(next);
+            argument_words += words_for(next.size);
+            weight = queue_depth::of_launch(next.offset + next.size);
+        }
+        if (knows_parameters && types.size() != parameters.size()) types.clear();
+    }
 };
 
 }  // namespace cudrive::inline v2::detail

@@ -106,7 +106,7 @@ inline std::string launch_fault(CUresult result, const kernel_state& kernel,
         site.device == call_site::no_device
             ? home.handle
             : home.owner->devices(site)[static_cast<std::size_t>(site.device)]->handle;
-    const kernel_facts facts{kernel.handle, device, *home.status, site, kernel.context->root()};
+    const kernel_facts facts{kernel, device, site, kernel.context->root()};
     std::string fault = shared_memory_fault(facts, config.shared_bytes);
     if (fault.empty()) fault = cluster_fault(facts, config, result);
     if (fault.empty()) fault = ordering_fault(facts, config, result);

@@ -144,7 +144,8 @@ inline void copy_box(call& c, const CUDA_MEMCPY3D& p, CUstream on) {
                  p.dstArray,      p.dstXInBytes,
                  p.dstY,          p.dstZ,
                  p.dstPitch,      p.dstHeight};
-    for (const copy_side* each : {&from, &to}) c.m.memory.require_copyable(each->start, *line->home);
+    for (const copy_side* each : {&from, &to})
+        c.m.memory.require_copyable(each->start, *line->home);
     operation job;
     const bool known_source = from.resolve(c, p, job);
     const bool known_target = to.resolve(c, p, job);

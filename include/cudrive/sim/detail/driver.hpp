@@ -6,6 +6,7 @@
 #include <cudrive/sim/detail/capture_api.hpp>
 #include <cudrive/sim/detail/device_api.hpp>
 #include <cudrive/sim/detail/exports.hpp>
+#include <cudrive/sim/detail/external_api.hpp>
 #include <cudrive/sim/detail/graph_api.hpp>
 #include <cudrive/sim/detail/green_api.hpp>
 #include <cudrive/sim/detail/kernel_api.hpp>
@@ -78,7 +79,8 @@ public:
               export_allocation, export_pools,          export_transfers,      export_libraries,
               export_kernels,    export_launch_options, export_green_contexts, export_user_pools,
               export_sharing,    export_virtual_memory, export_placement,      export_arrays,
-              export_occupancy,  export_limits,         export_stream_values}) {
+              export_occupancy,  export_limits,         export_stream_values,  export_imports,
+              export_modules}) {
             add(exports);
         }
         export_nvml(exports);

@@ -64,7 +64,8 @@ inline node kernel_node(call& c, const CUDA_KERNEL_NODE_PARAMS_v2* p) {
 }
 
 inline node copy_node(call& c, const CUDA_MEMCPY3D* p, CUcontext /*home*/) {
-    require(out(p).Height == 1 && p->Depth == 1, CUDA_ERROR_NOT_SUPPORTED, "A copy node takes one row");
+    require(out(p).Height == 1 && p->Depth == 1, CUDA_ERROR_NOT_SUPPORTED,
+            "A copy node takes one row");
     for (const auto& [type, address] :
          {std::pair{p->srcMemoryType, p->srcDevice}, {p->dstMemoryType, p->dstDevice}}) {
         require(type == CU_MEMORYTYPE_UNIFIED || type == CU_MEMORYTYPE_DEVICE,

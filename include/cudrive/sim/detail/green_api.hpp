@@ -84,7 +84,9 @@ inline void export_green_contexts(export_table& table) {
         needs);
     table.add(
         "cuStreamGetGreenCtx",
-        [](call& c, CUstream stream, void** green) { out(green) = c.stream_at(stream)->home->green; },
+        [](call& c, CUstream stream, void** green) {
+            out(green) = c.stream_at(stream)->home->green;
+        },
         needs);
     table.add(
         "cuGreenCtxDestroy",

@@ -36,21 +36,49 @@ inline std::shared_ptr<library> loaded(const call& c, CUlibrary handle) {
     return code;
 }
 
+inline void load_library(call& c, CUlibrary* handle, const void* code) {
+    CUlibrary& result = out(handle);
+    auto made = std::make_shared<library>();
+    if (!looks_like_code(&out(static_cast<const char*>(code)), c.m.options.driver_version)) {
+        made->problem = CUDA_ERROR_INVALID_IMAGE;
+    }
+    add_batch_kernels(c.m, static_cast<const char*>(code));
+    for (const auto& [name, body] : c.m.stand_ins) {
+        const std::uintptr_t id = made->kernels[name] = c.m.new_id();
+        c.m.unloaded_kernels.insert(c.m.kernels.add(id, body));
+    }
+    result = c.m.libraries.add(c.m.new_id(), std::move(made));
+}
+
+inline void unload_library(call& c, CUlibrary handle) {
+    c.disturb_captures();
+    const std::shared_ptr<library> code = c.m.libraries.take(handle);
+    for (const auto& [name, id] : code->kernels) {
+        c.m.kernels.objects.erase(id);
+        c.m.unloaded_kernels.erase(decltype(c.m.kernels)::handle(id));
+    }
+    if (const auto home = c.m.contexts.find(c.current_handle())) c.stop_and_wait_for(*home);
+    for (const auto& [name, global] : code->globals) {
+        c.m.memory.free(global);
+        global->dead = true;
+    }
+}
+
+inline void find_kernel(call& c, CUkernel* kernel, CUlibrary handle, const char* name) {
+    const std::shared_ptr<library> code = loaded(c, handle);
+    const auto found = c.m.stand_ins.find(&out(name));
+    require(found != c.m.stand_ins.end(), CUDA_ERROR_NOT_FOUND,
+            "No stand-in of that name is registered with the simulator");
+    const std::uintptr_t id = code->kernels.try_emplace(name, c.m.new_id()).first->second;
+    // It is the stand-in that is registered when it is first bound.
+    if (code->bound.insert(name).second) c.m.kernels.objects.erase(id);
+    out(kernel) = c.m.kernels.add(id, found->second);
+}
+
 inline void export_libraries(export_table& table) {
-    table.add("cuLibraryLoadData", [](call& c, CUlibrary* handle, const void* code, CUjit_option*,
-                                      void**, unsigned, CUlibraryOption*, void**, unsigned) {
-        CUlibrary& result = out(handle);
-        auto made = std::make_shared<library>();
-        if (!looks_like_code(&out(static_cast<const char*>(code)), c.m.options.driver_version)) {
-            made->problem = CUDA_ERROR_INVALID_IMAGE;
-        }
-        add_batch_kernels(c.m, static_cast<const char*>(code));
-        for (const auto& [name, body] : c.m.stand_ins) {
-            const std::uintptr_t id = made->kernels[name] = c.m.new_id();
-            c.m.unloaded_kernels.insert(c.m.kernels.add(id, body));
-        }
-        result = c.m.libraries.add(c.m.new_id(), std::move(made));
-    });
+    table.add("cuLibraryLoadData",
+              [](call& c, CUlibrary* handle, const void* code, CUjit_option*, void**, unsigned,
+                 CUlibraryOption*, void**, unsigned) { load_library(c, handle, code); });
     table.add("cuLibraryGetKernelCount",
               [](call& c, unsigned* count, CUlibrary handle) {
                   out(count) = static_cast<unsigned>(loaded(c, handle)->kernels.size());
@@ -69,19 +97,7 @@ inline void export_libraries(export_table& table) {
         c.stop_and_wait_for(*c.current());
         out(module) = reinterpret_cast<CUmodule>(handle);
     });
-    table.add("cuLibraryUnload", [](call& c, CUlibrary handle) {
-        c.disturb_captures();
-        const std::shared_ptr<library> code = c.m.libraries.take(handle);
-        for (const auto& [name, id] : code->kernels) {
-            c.m.kernels.objects.erase(id);
-            c.m.unloaded_kernels.erase(decltype(c.m.kernels)::handle(id));
-        }
-        if (const auto home = c.m.contexts.find(c.current_handle())) c.stop_and_wait_for(*home);
-        for (const auto& [name, global] : code->globals) {
-            c.m.memory.free(global);
-            global->dead = true;
-        }
-    });
+    table.add("cuLibraryUnload", [](call& c, CUlibrary handle) { unload_library(c, handle); });
     table.add("cuLibraryGetGlobal", [](call& c, CUdeviceptr* address, std::size_t* size,
                                        CUlibrary handle, const char* name) {
         const std::shared_ptr<library> code = loaded(c, handle);
@@ -98,17 +114,8 @@ inline void export_libraries(export_table& table) {
         if (address != nullptr) *address = address_of(code->globals[name]->data.get());
         if (size != nullptr) *size = code->globals[name]->size;
     });
-    table.add(
-        "cuLibraryGetKernel", [](call& c, CUkernel* kernel, CUlibrary handle, const char* name) {
-            const std::shared_ptr<library> code = loaded(c, handle);
-            const auto found = c.m.stand_ins.find(&out(name));
-            require(found != c.m.stand_ins.end(), CUDA_ERROR_NOT_FOUND,
-                    "No stand-in of that name is registered with the simulator");
-            const std::uintptr_t id = code->kernels.try_emplace(name, c.m.new_id()).first->second;
-            // It is the stand-in that is registered when it is first bound.
-            if (code->bound.insert(name).second) c.m.kernels.objects.erase(id);
-            out(kernel) = c.m.kernels.add(id, found->second);
-        });
+    table.add("cuLibraryGetKernel", [](call& c, CUkernel* kernel, CUlibrary handle,
+                                       const char* name) { find_kernel(c, kernel, handle, name); });
 }
 
 inline kernel_settings& settings_of(call& c, CUkernel kernel, CUdevice device) {
@@ -183,6 +190,16 @@ inline void launch_kernel(call& c, CUfunction function, const sim::grid& shape, 
               confined_to(line->home->root(), kernel_run(c, *line->home, function, shape, values)));
 }
 
+inline void find_parameter(call& c, CUkernel kernel, std::size_t index, std::size_t* offset,
+                           std::size_t* size) {
+    (void)c.current();
+    const std::shared_ptr<const stand_in> asked = c.m.kernels.get(kernel);
+    require(index < asked->parameters.size(), CUDA_ERROR_INVALID_VALUE,
+            "The kernel has no such parameter");
+    out(offset) = asked->parameters[index].offset;
+    if (size != nullptr) *size = asked->parameters[index].size;
+}
+
 inline void export_kernels(export_table& table) {
     table.add("cuKernelGetFunction", [](call& c, CUfunction* function, CUkernel kernel) {
         (void)c.current();
@@ -190,17 +207,10 @@ inline void export_kernels(export_table& table) {
         if (c.m.unloaded_kernels.erase(kernel) > 0) c.stop_and_wait_for(*c.current());
         out(function) = reinterpret_cast<CUfunction>(kernel);
     });
-    table.add(
-        "cuKernelGetParamInfo",
-        [](call& c, CUkernel kernel, std::size_t index, std::size_t* offset, std::size_t* size) {
-            (void)c.current();
-            const std::shared_ptr<const stand_in> asked = c.m.kernels.get(kernel);
-            require(index < asked->parameters.size(), CUDA_ERROR_INVALID_VALUE,
-                    "The kernel has no such parameter");
-            out(offset) = asked->parameters[index].offset;
-            if (size != nullptr) *size = asked->parameters[index].size;
-        },
-        {.version = 12040});
+    table.add("cuKernelGetParamInfo",
+              [](call& c, CUkernel kernel, std::size_t index, std::size_t* offset,
+                 std::size_t* size) { find_parameter(c, kernel, index, offset, size); },
+              {.version = 12040});
     table.add("cuKernelGetName",
               [](call& c, const char** name, CUkernel kernel) {
                   out(name) = c.m.kernels.get(kernel)->name.c_str();
@@ -211,13 +221,6 @@ inline void export_kernels(export_table& table) {
                   out(name) = c.m.kernels.get(reinterpret_cast<CUkernel>(function))->name.c_str();
               },
               {.version = 12030});
-    table.add("cuFuncGetAttribute",
-              [](call& c, int* value, CUfunction_attribute which, CUfunction function) {
-                  (void)c.m.kernels.get(reinterpret_cast<CUkernel>(function));
-                  require(which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
-                          CUDA_ERROR_NOT_SUPPORTED, "The simulator lacks this attribute");
-                  out(value) = max_block_threads;
-              });
     table.add("cuLaunchKernel", [](call& c, CUfunction function, unsigned grid_x, unsigned grid_y,
                                    unsigned grid_z, unsigned block_x, unsigned block_y,
                                    unsigned block_z, unsigned shared_bytes, CUstream on,
@@ -226,6 +229,32 @@ inline void export_kernels(export_table& table) {
         const sim::grid shape{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes};
         launch_kernel(c, function, shape, on, values);
     });
+}
+
+/// A module is a library, and a function is its kernel.
+inline void export_modules(export_table& table) {
+    table.add("cuModuleLoadData", [](call& c, CUmodule* module, const void* code) {
+        CUmodule& result = out(module);
+        c.stop_and_wait_for(*c.current());
+        CUlibrary made = nullptr;
+        load_library(c, &made, code);
+        result = reinterpret_cast<CUmodule>(made);
+    });
+    table.add("cuModuleUnload", [](call& c, CUmodule module) {
+        unload_library(c, reinterpret_cast<CUlibrary>(module));
+    });
+    table.add("cuModuleGetFunction",
+              [](call& c, CUfunction* function, CUmodule module, const char* name) {
+                  CUkernel found = nullptr;
+                  find_kernel(c, &found, reinterpret_cast<CUlibrary>(module), name);
+                  out(function) = reinterpret_cast<CUfunction>(found);
+              });
+    table.add("cuFuncGetParamInfo",
+              [](call& c, CUfunction function, std::size_t index, std::size_t* offset,
+                 std::size_t* size) {
+                  find_parameter(c, reinterpret_cast<CUkernel>(function), index, offset, size);
+              },
+              {.version = 12040});
 }
 
 }  // namespace cudrive::inline v2::detail::simulated

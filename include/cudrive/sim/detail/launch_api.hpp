@@ -88,6 +88,25 @@ private:
     bool has_clusters_;
 };
 
+inline void get_attribute(call& c, int* value, CUfunction_attribute which, CUkernel kernel,
+                          CUdevice device) {
+    const kernel_settings& settings = settings_of(c, kernel, device);
+    const auto found = settings.find(which);
+    out(value) = found != settings.end() ? found->second : 0;  // a stand-in takes up nothing
+    if (which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) *value = max_block_threads;
+    if (which == CU_FUNC_ATTRIBUTE_PTX_VERSION || which == CU_FUNC_ATTRIBUTE_BINARY_VERSION) {
+        *value = c.m.options.compute_capability;
+    }
+}
+
+inline void set_attribute(call& c, CUfunction_attribute which, int value, CUkernel kernel,
+                          CUdevice device) {
+    kernel_settings& settings = settings_of(c, kernel, device);
+    require(settings.contains(which) && value >= -1 && value <= opt_in_shared_bytes,
+            CUDA_ERROR_INVALID_VALUE, "The attribute cannot be set to that");
+    settings[which] = value;
+}
+
 inline void export_launch_options(export_table& table) {
     table.add("cuLaunchKernelEx", [](call& c, const CUlaunchConfig* given, CUfunction function,
                                      void** values, void** extra) {
@@ -99,23 +118,21 @@ inline void export_launch_options(export_table& table) {
         (void)capacity{c, function, *c.stream_at(config.hStream)->home}.check(config);
         launch_kernel(c, function, shape, config.hStream, values);
     });
-    table.add("cuKernelGetAttribute", [](call& c, int* value, CUfunction_attribute which,
-                                         CUkernel kernel, CUdevice device) {
-        const kernel_settings& settings = settings_of(c, kernel, device);
-        const auto found = settings.find(which);
-        out(value) = found != settings.end() ? found->second : 0;  // a stand-in takes up nothing
-        if (which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) *value = max_block_threads;
-        if (which == CU_FUNC_ATTRIBUTE_PTX_VERSION || which == CU_FUNC_ATTRIBUTE_BINARY_VERSION) {
-            *value = c.m.options.compute_capability;
-        }
-    });
+    table.add("cuKernelGetAttribute",
+              [](call& c, int* value, CUfunction_attribute which, CUkernel kernel,
+                 CUdevice device) { get_attribute(c, value, which, kernel, device); });
     table.add("cuKernelSetAttribute",
               [](call& c, CUfunction_attribute which, int value, CUkernel kernel, CUdevice device) {
-                  kernel_settings& settings = settings_of(c, kernel, device);
-                  require(settings.contains(which) && value >= -1 && value <= opt_in_shared_bytes,
-                          CUDA_ERROR_INVALID_VALUE, "The attribute cannot be set to that");
-                  settings[which] = value;
+                  set_attribute(c, which, value, kernel, device);
               });
+    table.add("cuFuncGetAttribute", [](call& c, int* value, CUfunction_attribute which,
+                                       CUfunction function) {
+        get_attribute(c, value, which, reinterpret_cast<CUkernel>(function), c.current()->device);
+    });
+    table.add("cuFuncSetAttribute", [](call& c, CUfunction function, CUfunction_attribute which,
+                                       int value) {
+        set_attribute(c, which, value, reinterpret_cast<CUkernel>(function), c.current()->device);
+    });
 }
 
 inline void export_occupancy(export_table& table) {

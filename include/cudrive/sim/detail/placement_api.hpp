@@ -56,8 +56,7 @@ inline void describe(const block& found, CUpointer_attribute which, void* answer
 
 /// Any two devices are peers, unless they lack unified addressing.
 inline bool are_peers(const call& c, CUdevice from, CUdevice to) {
-    return c.device(from) != c.device(to) &&
-           !c.m.lacks(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING);
+    return c.device(from) != c.device(to) && !c.m.lacks(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING);
 }
 
 inline void export_peers(export_table& table) {

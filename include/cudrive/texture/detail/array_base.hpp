@@ -31,14 +31,17 @@ protected:
           shape_{shape_of_level(whole.shape_, level)},
           options_{whole.options_} {}
 
+    [[nodiscard]] std::size_t bytes_of(std::size_t texel_bytes) const noexcept {
+        return saturating_mul(element_count(extent_of(shape_)), texel_bytes);
+    }
+
     /// Like `create`, but names the limit that a refused array is over. The driver does not.
     template <class Make, class Destroy, class... Levels>
     auto allocate(const call_site& site, const Make& make, const Destroy& destroy,
                   std::size_t texel_bytes, const CUDA_ARRAY3D_DESCRIPTOR& description,
                   Levels... levels) {
         try {
-            const std::size_t bytes = saturating_mul(element_count(extent_of(shape_)), texel_bytes);
-            return create(site, {}, bytes, make, destroy, &description, levels...);
+            return create(site, {}, bytes_of(texel_bytes), make, destroy, &description, levels...);
         } catch (const error& failure) {
             if (failure.code() == driver_code(CUDA_ERROR_INVALID_VALUE)) {
                 check_limits(limits_of(shape_, options_, sizeof...(levels) != 0),

@@ -34,6 +34,9 @@ protected:
     /// With no handle yet.
     explicit opaque_object(const cudrive::context& home) noexcept : context_{access::state(home)} {}
 
+    /// For a handle that is someone else's, and is good for as long as `lent` is.
+    void borrow(resource& lent) noexcept { state_ = ref{&lent}; }
+
     operation begin(std::string_view doing, std::source_location where) const {
         return operation::inside(*context_, doing, where);
     }

@@ -49,6 +49,10 @@ inline unsigned process_id() noexcept {
     return static_cast<unsigned>(::getpid());
 }
 
+inline int duplicate_descriptor(int number) noexcept {
+    return ::fcntl(number, F_DUPFD_CLOEXEC, 0);
+}
+
 inline void close_descriptor(int number) noexcept {
     ::close(number);
 }

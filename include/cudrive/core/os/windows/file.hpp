@@ -22,7 +22,10 @@ inline unsigned process_id() noexcept {
     return win32::process_id();
 }
 
-/// The driver makes no file descriptors here, so there is never one to close.
+/// The driver makes no file descriptors here, so there is never one to copy or close.
+constexpr int duplicate_descriptor(int /*number*/) noexcept {
+    return -1;
+}
 constexpr void close_descriptor(int /*number*/) noexcept {}
 
 class file {
