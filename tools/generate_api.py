@@ -262,7 +262,9 @@ def main() -> int:
     texts["stream_dependent"] = stream_dependent(everything)
     texts["nvjitlink_exports"] = nvjitlink_exports(everything)
     for name, text in texts.items():
-        (ROOT / "include" / "cudrive" / "api" / "generated" / f"{name}.inc").write_text(text, "utf-8")
+        (ROOT / "include" / "cudrive" / "api" / "generated" / f"{name}.inc").write_text(
+            text, "utf-8"
+        )
     return 0
 
 

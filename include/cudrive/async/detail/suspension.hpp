@@ -180,9 +180,9 @@ private:
     std::exception_ptr failure_;
     std::source_location where_;
     std::unique_ptr<stop_link> link_;
-    [[no_unique_address]] std::optional<stop_callbacks> on_stop_;  // the rest fits in its padding
     wait_status status_ = wait_status::stopped;
     bool polled_ = false;
+    std::optional<stop_callbacks> on_stop_;  // last, so that it takes no cache when it is empty
 };
 
 /// A wait that has not begun. Unlike its `Awaiter`, it can be moved: into `when_any`, say.

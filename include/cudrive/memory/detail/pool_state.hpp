@@ -118,8 +118,6 @@ public:
     }
 
 private:
-    static constexpr std::size_t granule = std::size_t{32} << 20U;
-
     struct request {
         std::size_t bytes;
         CUmemoryPool pool;
@@ -155,7 +153,7 @@ private:
         } while (!used_.compare_exchange_weak(used, used + wanted.bytes));
         const std::optional<CUresult> result =
             limit == no_limit ? ask_driver(address, wanted)
-                              : ask_within(limit, limit - used - wanted.bytes, address, wanted);
+                              : ask_within(limit - used - wanted.bytes, address, wanted);
         if (result != CUDA_SUCCESS) used_ -= wanted.bytes;
         return result;
     }
@@ -168,8 +166,7 @@ private:
     // The driver gives a stream its own queued frees only if they hold the whole buffer in one
     // piece. If the pool has grown instead, they are still queued, and others must not count on
     // that room.
-    [[gnu::noinline]] std::optional<CUresult> ask_within(std::size_t limit, std::size_t room,
-                                                         CUdeviceptr& address,
+    [[gnu::noinline]] std::optional<CUresult> ask_within(std::size_t room, CUdeviceptr& address,
                                                          const request& wanted) noexcept {
         const auto reserved = [&] {
             cuuint64_t bytes = 0;
@@ -178,13 +175,10 @@ private:
         };
         const std::optional<std::size_t> reused = queued_.reuse(wanted.bytes, wanted.line, room);
         if (!reused) return std::nullopt;
+        if (*reused == 0) return ask_driver(address, wanted);
         const cuuint64_t before = reserved();
         const CUresult result = ask_driver(address, wanted);
-        const cuuint64_t after = reserved();
-        if (*reused > 0 && (result != CUDA_SUCCESS || after > before))
-            queued_.add(*reused, *wanted.line);
-        if (result == CUDA_SUCCESS && after > limit && after - limit >= granule)
-            cu::MemPoolTrimTo(wanted.pool, limit);
+        if (result != CUDA_SUCCESS || reserved() > before) queued_.add(*reused, *wanted.line);
         return result;
     }
 
