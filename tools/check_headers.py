@@ -147,6 +147,7 @@ def main() -> int:
     includes = read_includes()
     faults = layering_faults(includes)
     wanted = {name for name in includes if not arguments.public or PUBLIC.fullmatch(name)}
+    wanted.remove("interop/stdexec.hpp")  # the suite compiles it, where stdexec is installed
     try:
         with tempfile.TemporaryDirectory() as scratch:
             faults += compile_faults(closure(includes), wanted, flags, Path(scratch))

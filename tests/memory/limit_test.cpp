@@ -72,7 +72,7 @@ DRIVER_TEST("a limited pool holds no more than that, however many busy streams a
 
     // The driver cannot join a queued free with other memory, so mixed sizes take more for a time.
     CHECK(granted_of_300([&] { return 1 + (random() % (100 * mib)); }) > 30);
-    CHECK(pool.stats().peak_reserved <= 3 * 128 * mib);
+    CHECK(pool.stats().peak_reserved <= 3 * (128 * mib));
     for (const stream& each : streams) each.synchronize();
     CHECK(pool.stats().reserved <= (128 * mib) + pool_granule);
 }

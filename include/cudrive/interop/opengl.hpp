@@ -85,15 +85,15 @@ protected:
     template <class Describe, class Body>
     void lend(const stream& on, std::source_location where, Describe describe, Body& body) const {
         const auto mapping = make_ref<gl_mapping>(*context_->device);
-        hand_over(cu::GraphicsMapResources, on, *mapping.get(), where);
+        hand_over(cu::GraphicsMapResources, on, *mapping, where);
         const auto give_back = [&] {
             mapping->revoke();
-            hand_over(cu::GraphicsUnmapResources, on, *mapping.get(), where);
+            hand_over(cu::GraphicsUnmapResources, on, *mapping, where);
         };
         {
             const scope_fail even_so{[&] { reporting_errors(give_back); }};
             mapping->mapped_on(timeline_of(on));
-            const auto lent = describe(operation{*context_, doing, where}, *mapping.get());
+            const auto lent = describe(operation{*context_, doing, where}, *mapping);
             body(lent);
         }
         give_back();

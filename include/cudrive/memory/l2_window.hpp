@@ -9,6 +9,7 @@
 
 #include <cuda.h>
 
+#include <cmath>
 #include <cstddef>
 #include <source_location>
 #include <system_error>
@@ -48,8 +49,7 @@ void set_l2_window(const stream& on, Memory&& memory, l2_window_options options 
         op.refuse(std::errc::value_too_large, "it has ", memory.size_bytes(),
                   " bytes, and the device takes ", most);
     }
-    if (!(options.hit_ratio >= 0 &&
-          options.hit_ratio <= 1))  // NOLINT(*-simplify-boolean-expr): NaN
+    if (std::isnan(options.hit_ratio) || options.hit_ratio < 0 || options.hit_ratio > 1)
         op.refuse(std::errc::invalid_argument, "the hit ratio must be from 0 to 1");
     detail::set_access_window(
         on,

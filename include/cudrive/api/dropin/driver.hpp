@@ -58,11 +58,13 @@ Result call_export(Args... args) noexcept {
 /// Stands for the legacy form of a function that is newer than the table, which nothing declares.
 template <cudrive::detail::literal Name>
 struct cudrive_unlisted {
+    /// Calls the export, with the parameters of the function that it is given.
     template <class... Args>
     static consteval auto like(CUresult (*)(Args...)) {
         return +[](Args... args) { return cudrive::detail::call_export<Name, CUresult>(args...); };
     }
 
+    /// That as a function of this type.
     template <class Function>
     static constexpr Function& function = *like(static_cast<Function*>(nullptr));
 };
