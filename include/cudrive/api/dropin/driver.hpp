@@ -60,7 +60,7 @@ template <cudrive::detail::literal Name>
 struct cudrive_unlisted {
     /// Calls the export, with the parameters of the function that it is given.
     template <class... Args>
-    static consteval auto like(CUresult (*)(Args...)) {
+    static consteval auto like(CUresult (* /*form*/)(Args...)) {
         return +[](Args... args) { return cudrive::detail::call_export<Name, CUresult>(args...); };
     }
 

@@ -35,8 +35,8 @@ CUDRIVE_FUNCTION(cuGLUnmapBufferObjectAsync, unsigned, CUstream)
 
 // This one takes an enumeration that only its header can declare, so it is defined by its symbol.
 namespace cudrive::inline v2::detail {
-CUDRIVE_DETAIL_HIDDEN inline CUresult gl_devices(unsigned*, CUdevice*, unsigned,
-                                                 int) asm("cuGLGetDevices_v2");
+CUDRIVE_DETAIL_HIDDEN inline CUresult gl_devices(unsigned* count, CUdevice* devices, unsigned most,
+                                                 int which) asm("cuGLGetDevices_v2");
 
 [[gnu::used]] inline CUresult gl_devices(unsigned* count, CUdevice* devices, unsigned most,
                                          int which) {
