@@ -94,7 +94,7 @@ TEST_CASE("link takes nvcc's objects and archives, and refuses them cut short") 
     };
     CHECK(mentions(failure("/part.o"), "part.o"));
     CHECK(mentions(failure("/part.a"), "part.a"));
-    if (CUDA_VERSION < 13000) return;
+    if (CUDA_VERSION < 12090) return;
     CHECK(mentions(failure("/whole.o"), "whole.o has no relocatable code"));
     const link_input twice = link_input::from_file(folder.path() + "/twice.a");
     CHECK(mentions(error_from([&] { (void)jit::link(hopper, {caller, twice}); }), "'triple'"));
@@ -122,8 +122,37 @@ TEST_CASE("a symbol that is defined twice is an error, unless it is inline") {
     CHECK_THROWS_AS((void)jit::link(hopper, {cubin, ir}), jit::compile_error);
 }
 
+TEST_CASE("the strong symbols of PTX are those that it makes visible and defines") {
+    const auto names = detail::strong_definitions_in_ptx(R"(.file 1 "// .visible .func a {"
+        .visible .func (.param .b32 result) declared(.param .b32 x, .param .b32 y);
+        // .visible .entry b() {}
+        .weak .func shared() { ret; } .extern .global .u32 theirs; .common .global .u32 merged;
+        .visible /* c */ .func(.param .b32 result)f$1(.param .b32 x, .param .b32 y) { ret; }
+        .visible .entry k() .maxntid 32, 1, 1 { .reg .b32 r; ret; }
+        .visible .global .attribute(.managed) .align 4 .b8 table[2] = {1, 2}, other;
+        .visible .global .u64 address = generic(table);
+        .visible .func cut /*)");
+    CHECK(names == std::vector<std::string_view>{"f$1", "k", "table", "other", "address"});
+}
+
+TEST_CASE("a symbol that a fatbin defines again is an error, even if it needs other inputs") {
+    if (lacks_nvjitlink() || lacks_nvfatbin()) return;
+    if (CUDA_VERSION < 12090) return test::skip("this nvJitLink cannot take a fatbin alone");
+    const jit::image callee = relocatable(hopper, callee_source);
+    const jit::image caller = relocatable(hopper, caller_source);
+    const jit::image packed = jit::make_fatbin({caller});
+    CHECK_NOTHROW((void)jit::link(hopper, {callee, packed}));
+    CHECK(mentions(error_from([&] { (void)jit::link(hopper, {caller, callee, packed}); }),
+                   "'apply' is defined in input 1, and again in input 3"));
+
+    const auto common = link_input::from_bytes(
+        ".version 8.0\n.target sm_90\n.address_size 64\n.common .global .u32 merged;\n");
+    CHECK_NOTHROW((void)jit::link(hopper, {caller, callee, common, common}));
+}
+
 TEST_CASE("a fatbin that the linker would pass over is an error") {
     if (lacks_nvjitlink() || lacks_nvfatbin()) return;
+    if (CUDA_VERSION < 12090) return test::skip("this nvJitLink cannot take a fatbin alone");
     const jit::image other = relocatable(hopper, callee_source);
     const jit::image finished = jit::make_fatbin({adder(hopper, 1)});
     CHECK(mentions(error_from([&] { (void)jit::link(hopper, {other, finished}); }), "-rdc=true"));

@@ -2,6 +2,7 @@
 
 #include <cudrive/jit/cache.hpp>
 #include <cudrive/jit/compile.hpp>
+#include <cudrive/jit/detail/code_cache.hpp>
 
 #include "support/process.hpp"
 #include "support/test.hpp"
@@ -22,6 +23,8 @@ public:
     workspace() {
         cudrive::jit::set_cache_folder(path("cache"));
         forget();
+        // On a slow machine, earlier cases leave precompiled headers, which take part of the limit.
+        cudrive::detail::code_cache<>::self({}).set_aside(0);
     }
     workspace(const workspace&) = delete;
     workspace& operator=(const workspace&) = delete;

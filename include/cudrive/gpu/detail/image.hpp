@@ -74,11 +74,12 @@ public:
 
     void check_fatbin() const { require(read<std::uint16_t>(6), read<std::uint64_t>(8)); }
 
-    /// For a relocatable ELF file: the symbols that no other input of a link may define too.
+    /// For a cubin: the symbols that no other input of a link may define too.
     [[nodiscard]] std::vector<std::string_view> strong_definitions() const {
         constexpr std::uint32_t symbol_table = 2;
+        constexpr std::uint32_t no_bits = 8;
         constexpr std::uint64_t symbol_size = 24;
-        constexpr std::uint16_t common_section = 0xFFF2;
+        constexpr std::uint16_t first_special_section = 0xFF00;  // such as that of common symbols
         const auto section = [&](std::uint64_t i) { return read<std::uint64_t>(40) + (i * 64); };
         std::vector<std::string_view> names;
         for (std::uint64_t i = 1; i < read<std::uint16_t>(60); ++i) {
@@ -90,7 +91,10 @@ public:
             for (std::uint64_t at = 0; at < symbols.size(); at += symbol_size) {
                 const bool global = table.read<std::uint8_t>(at + 4) >> 4U == 1;
                 const auto home = table.read<std::uint16_t>(at + 6);
-                if (!global || home == 0 || home == common_section) continue;
+                if (!global || home == 0 || home >= first_special_section) continue;
+                // Once linked, a common symbol looks like any other that starts as zero.
+                if (!is_relocatable() && read<std::uint32_t>(section(home) + 4) == no_bits)
+                    continue;
                 const std::string_view name = strings.substr(
                     std::min<std::size_t>(table.read<std::uint32_t>(at), strings.size()));
                 names.push_back(name.substr(0, name.find('\0')));

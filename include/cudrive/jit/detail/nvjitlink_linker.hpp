@@ -7,6 +7,7 @@
 #include <cudrive/core/immovable.hpp>
 #include <cudrive/gpu/arch.hpp>
 #include <cudrive/gpu/detail/image.hpp>
+#include <cudrive/jit/detail/ptx_symbols.hpp>
 #include <cudrive/jit/detail/tool_call.hpp>
 #include <cudrive/jit/image.hpp>
 #include <cudrive/jit/link_input.hpp>
@@ -108,46 +109,65 @@ private:
         return tool_.fetch(handle_, api::nvJitLinkGetLinkedCubinSize, api::nvJitLinkGetLinkedCubin);
     }
 
-    /// What a link takes from `code`, as a relocatable cubin. Empty if that fails, which the real
-    /// link then explains.
+    /// What a link takes from `code`, as a cubin. Empty if that fails, which the real link then
+    /// explains. Release 12.9 has no `-r`, but with `-g` it keeps unused code, and it gives its
+    /// result despite undefined symbols. Earlier ones would print those.
     [[nodiscard]] std::string taken_from(input_kind kind, std::string_view code) const {
+        const int release = nvjitlink_library.version();
+        if (release < 12090) return {};
         nvjitlink_linker alone{target_, {}, tool_.where};
-        if (alone.start({"-r", "-O0"}) != 0) return {};
+        if ((release < 13000 ? alone.start({"-g"}) : alone.start({"-r", "-O0"})) != 0) return {};
         if (!code.empty() && alone.add(kind, code, "part") != 0) return {};
-        return tool_.try_call(api::nvJitLinkComplete, alone.handle_) == 0 ? alone.cubin() : "";
+        const bool complete = tool_.try_call(api::nvJitLinkComplete, alone.handle_) == 0;
+        const bool needs_others = alone.error_log().find("Undefined ref") != std::string::npos;
+        return complete || needs_others ? alone.cubin() : "";
     }
 
-    /// nvJitLink 13 reports success when a symbol is defined twice, and every release does when it
-    /// passes over a fatbin. Only it can unpack one, so it is asked about each part alone.
+    /// The same for each part of a fatbin, an object or an archive, which only nvJitLink can
+    /// unpack.
+    [[nodiscard]] std::vector<std::string> unpacked(const link_source& source,
+                                                    std::string_view name) const {
+        if (source.kind != input_kind::archive) return {taken_from(source.kind, source.code)};
+        std::vector<std::string> cubins;
+        for (const std::string_view member :
+             image_reader{source.code, name, tool_.where}.members()) {
+            if (member.starts_with(elf_magic))
+                cubins.push_back(taken_from(input_kind::object, member));
+        }
+        return cubins;
+    }
+
+    /// nvJitLink reports success when it passes over a fatbin, and from 12.6 when a
+    /// symbol is defined twice.
     [[nodiscard]] std::string unreported_faults() const {
         std::string faults;
         std::map<std::string, std::size_t, std::less<>> definers;
-        const std::string nothing = taken_from(input_kind::cubin, {});
-        for (std::size_t i = 0; i < inputs_.size() && !nothing.empty(); ++i) {
+        for (std::size_t i = 0; i < inputs_.size(); ++i) {
             const link_source& source = access::state(inputs_[i]);
-            if (source.kind == input_kind::lto_ir) continue;
-            bool left_out = source.code.find(fatbin_magic) != std::string::npos;
             const std::string name = name_of(i);
-            const bool archive = source.kind == input_kind::archive;
-            const std::vector<std::string_view> parts =
-                archive ? image_reader{source.code, name, tool_.where}.members()
-                        : std::vector{std::string_view{source.code.data(), source.size()}};
-            for (const std::string_view part : parts) {
-                if (archive && !part.starts_with(elf_magic)) continue;
-                const std::string taken =
-                    taken_from(archive ? input_kind::object : source.kind, part);
-                left_out = left_out && taken == nothing;
-                if (taken.empty()) continue;
-                for (const std::string_view symbol :
-                     image_reader{taken, name, tool_.where}.strong_definitions()) {
+            const auto note = [&](const std::vector<std::string_view>& symbols) {
+                for (const std::string_view symbol : symbols) {
                     const auto [first, added] = definers.emplace(symbol, i);
                     if (added) continue;
                     append_messages(faults,
                                     concat("'", symbol, "' is defined in ", name_of(first->second),
                                            ", and again in ", name));
                 }
-            }
-            if (left_out) {
+            };
+            if (source.kind == input_kind::ptx) {
+                note(strong_definitions_in_ptx(source.code));
+            } else if (source.kind == input_kind::cubin) {
+                note(image_reader{source.code, name, tool_.where}.strong_definitions());
+            } else if (source.kind != input_kind::lto_ir) {
+                const std::string nothing = taken_from(input_kind::cubin, {});
+                if (nothing.empty()) continue;
+                bool left_out = source.code.find(fatbin_magic) != std::string::npos;
+                for (const std::string& cubin : unpacked(source, name)) {
+                    left_out = left_out && cubin == nothing;
+                    if (!cubin.empty())
+                        note(image_reader{cubin, name, tool_.where}.strong_definitions());
+                }
+                if (!left_out) continue;
                 append_messages(faults, concat(name,
                                                " has no relocatable code, and would be left "
                                                "out: compile it with -rdc=true"));
