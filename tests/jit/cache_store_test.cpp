@@ -1,5 +1,6 @@
 // How entries are kept, shared and lost. Most cases put plain text in place of compiled code.
 #include <cudrive/core/file.hpp>
+#include <cudrive/core/os/process.hpp>
 #include <cudrive/jit/cache.hpp>
 #include <cudrive/jit/compile.hpp>
 #include <cudrive/jit/detail/code_cache.hpp>

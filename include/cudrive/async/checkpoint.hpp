@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <cudrive/async/offload.hpp>
 #include <cudrive/core/os/process.hpp>
 #include <cudrive/core/scope_guard.hpp>
@@ -58,7 +59,7 @@ inline void allow_checkpoints(std::source_location where = std::source_location:
 inline void checkpoint_process(int pid, checkpoint_options options = {},
                                std::source_location where = std::source_location::current()) {
     const detail::call_site site = detail::begin_checkpoint_call("checkpointing a process", where);
-    if (pid == detail::os::this_process()) allow_checkpoints(where);
+    if (std::cmp_equal(pid, detail::os::process_id())) allow_checkpoints(where);
     detail::cu::checkpoint_arguments locking;  // in which zero means for ever
     locking.milliseconds = static_cast<unsigned>(std::clamp<std::int64_t>(
         options.patience.count(), 1, std::numeric_limits<unsigned>::max()));

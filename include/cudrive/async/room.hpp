@@ -89,7 +89,6 @@ CUDRIVE_INLINE bool room_awaiter::poll() {
 
 CUDRIVE_INLINE bool room_awaiter::reached() {
     const call_site site = line().site(doing, where());
-    status->require_intact_as_known(site);
     return line().has_room(weight_, site);
 }
 

@@ -95,7 +95,6 @@ private:
         prefetch(this, sizeof *this);
         prefetch(line_, timeline::busy_bytes);
         const call_site site{doing, device_, where()};
-        status->require_intact_as_known(site);
         if (!query_(end_.handle(), site)) return false;
         if (may_print_) end_.context().flush_printing(site);
         return true;
@@ -152,7 +151,6 @@ private:
     }
 
     bool reached() override {
-        status->require_intact_as_known(site());
         if (!query_(state_->handle, site())) return false;
         if (state_->context == nullptr) {
             site().call(cu::EventSynchronize, state_->handle);  // which flushes in its own context

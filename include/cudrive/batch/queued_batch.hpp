@@ -121,7 +121,6 @@ private:
 
     bool reached() override {
         const call_site site{doing, work_.context->ordinal(), where()};
-        status->require_intact_as_known(site);
         return work_.reached(query_, loop().step_began, site);
     }
 

@@ -51,14 +51,6 @@ public:
         require_context(site);
     }
 
-    /// The same without asking the driver, for when `was_reset` has just done that.
-    void require_intact_as_known(const call_site& site) const {
-        require_running(site);
-        if (reset_.load()) [[unlikely]] {
-            site.fail_for_reset();
-        }
-    }
-
     /// Throws unless this thread may call the driver now, with the context's handles.
     call_site require_callable(const call_site& site) const {
         require_driver(site);

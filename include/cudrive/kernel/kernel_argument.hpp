@@ -85,7 +85,7 @@ public:
     /// What the kernel will receive.
     [[nodiscard]] std::span<const std::byte> bytes() const noexcept {
         if (large_.empty()) return {small_.data(), small_size_};
-        return large_;
+        return {large_.data(), large_.size()};
     }
 
 private:
@@ -123,9 +123,9 @@ inline std::span<const std::byte> bytes_of(const kernel_argument& listed) noexce
 namespace cudrive::inline v2 {
 
 CUDRIVE_OUT_OF_LINE void kernel_argument::store(std::span<const std::byte> value) {
-    if (value.size() > small_.size()) return large_.assign(value.begin(), value.end());
+    if (value.size() > small_.size()) return large_.assign(value.data(), value.data() + value.size());
     small_size_ = value.size();
-    std::ranges::copy(value, small_.begin());
+    std::copy_n(value.data(), value.size(), small_.data());
 }
 
 }  // namespace cudrive::inline v2

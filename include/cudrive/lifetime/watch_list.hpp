@@ -29,8 +29,10 @@ struct watch_lane : list_hook<watch_lane> {
 /// One party's interest in something that the driver has to be asked about.
 class watch : public list_hook<watch>, public heap_hook<watch> {
 public:
-    /// Asks, in relaxed capture mode, once `status` knows of any reset. It throws if the answer
-    /// will never be yes.
+    /// Throws unless `status` is usable.
+    virtual void require_intact() const = 0;
+
+    /// After that it asks, in relaxed capture mode. It throws if the answer will never be yes.
     [[nodiscard]] virtual bool reached() = 0;
 
     /// It was reached, or `failure` says why it never will be. It must not touch the list.
@@ -106,7 +108,7 @@ public:
     /// so that their tasks use their streams again while the driver's records are in the cache.
     [[gnu::flatten]] bool poll() noexcept {
         std::optional<relaxed_capture> relaxed;
-        const driver_status* asked = nullptr;
+        const driver_status* usable = nullptr;  // once a poll is enough to ask about a reset
         for (int count = 0; next_ != &end_ && count < settled_in_a_poll;) {
             watch_lane& each = *std::exchange(next_, active_.after(*next_));
             prefetch(next_->watches.top(), sizeof(watch));
@@ -114,10 +116,11 @@ public:
             // Only now, since a task that was just resumed usually waits on the same stream again.
             if (each.watches.top() == nullptr) close_lane(each);
             while (watch* first = each.watches.top()) {
-                if (!relaxed && first->status->intact()) relaxed.emplace();
-                if (std::exchange(asked, first->status) != first->status) (void)asked->was_reset();
                 std::exception_ptr failure;
                 try {
+                    if (first->status != usable || !usable->intact()) first->require_intact();
+                    usable = first->status;
+                    if (!relaxed) relaxed.emplace();
                     if (!first->reached()) break;
                 } catch (...) {
                     failure = std::current_exception();

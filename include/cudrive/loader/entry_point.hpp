@@ -35,8 +35,9 @@ namespace api {
 /// What every entry point can say of itself, whatever its signature. Any thread may ask.
 class entry_point_base {
 public:
-    /// For the tables of `cudrive::api`.
-    constexpr explicit entry_point_base(detail::symbol& symbol) noexcept : symbol_{&symbol} {}
+    /// For the tables of `cudrive::api`. Their entries are aggregates, which compile faster.
+    constexpr entry_point_base(detail::symbol& symbol) noexcept  // NOLINT(*-explicit-*)
+        : symbol_{&symbol} {}
 
     /// Whether a call would reach the library. Binds the function, and does not call it.
     [[nodiscard]] bool available() const noexcept { return address() != nullptr; }
@@ -69,8 +70,6 @@ class entry_point;
 template <class Result, class... Args>
 class entry_point<Result(Args...)> : public entry_point_base {
 public:
-    using entry_point_base::entry_point_base;  ///< for the tables
-
     /// Calls the function, or returns its library's code for a call that cannot be bound.
     Result operator()(Args... args) const noexcept {
         void* function = address();

@@ -58,20 +58,15 @@ subscription on_log(Callback&& callback,
 }
 
 /// The driver's log from now on, for a task to await. That task may call CUDA.
+template <class Deferred = void>
 [[nodiscard]] feed<log_message> logs(feed_options options = {},
-                                     std::source_location where = std::source_location::current());
-
-}  // namespace cudrive::inline v2
-
-#if CUDRIVE_DEFINITIONS
-
-namespace cudrive::inline v2 {
-
-CUDRIVE_OUT_OF_LINE feed<log_message> logs(feed_options options, std::source_location where) {
+                                     std::source_location where = std::source_location::current()) {
     return {[&](auto collect) { return on_log(std::move(collect), where); }, options, where};
 }
 
 }  // namespace cudrive::inline v2
+
+#if CUDRIVE_DEFINITIONS
 
 namespace cudrive::inline v2::detail {
 

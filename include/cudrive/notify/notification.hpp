@@ -52,9 +52,13 @@ subscription on_notification(const device& gpu, Callback&& callback,
 }
 
 /// The device's notifications from now on, for a task to await. That task may call CUDA.
+template <class Deferred = void>
 [[nodiscard]] feed<notification> notifications(
     const device& gpu, feed_options options = {},
-    std::source_location where = std::source_location::current());
+    std::source_location where = std::source_location::current()) {
+    return {[&](auto collect) { return on_notification(gpu, std::move(collect), where); }, options,
+            where};
+}
 
 }  // namespace cudrive::inline v2
 
@@ -64,9 +68,7 @@ subscription on_notification(const device& gpu, Callback&& callback,
 #include <cudrive/driver/driver_state.hpp>
 #include <cudrive/driver/per_driver.hpp>
 
-namespace cudrive::inline v2 {
-
-namespace detail {
+namespace cudrive::inline v2::detail {
 
 /// A hub for each device.
 class notification_hubs {
@@ -116,14 +118,6 @@ CUDRIVE_OUT_OF_LINE driver_hub<notification>& notification_hub(const device_stat
     return per_driver<notification_hubs>().of(device, site);
 }
 
-}  // namespace detail
-
-CUDRIVE_OUT_OF_LINE feed<notification> notifications(const device& gpu, feed_options options,
-                                                     std::source_location where) {
-    return {[&](auto collect) { return on_notification(gpu, std::move(collect), where); }, options,
-            where};
-}
-
-}  // namespace cudrive::inline v2
+}  // namespace cudrive::inline v2::detail
 
 #endif

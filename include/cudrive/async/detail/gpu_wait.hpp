@@ -52,7 +52,7 @@ protected:
 
     /// `reached`, outside the loop's own looks.
     [[gnu::noinline]] bool ask() {
-        status->require_intact({.doing = "awaiting the GPU", .where = where()});
+        require_intact();
         const relaxed_capture relaxed;
         return reached();
     }
@@ -67,6 +67,10 @@ protected:
     void detach() noexcept override { loop().remove_watch(*this); }
 
 private:
+    void require_intact() const final {
+        status->require_intact({.doing = "awaiting the GPU", .where = where()});
+    }
+
     void settle(std::exception_ptr failure) noexcept final { set_failure(std::move(failure)); }
 };
 

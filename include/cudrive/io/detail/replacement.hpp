@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cudrive/core/os/process.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/immovable.hpp>
 #include <cudrive/core/os/file.hpp>

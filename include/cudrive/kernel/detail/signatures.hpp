@@ -4,14 +4,10 @@
 #include <cudrive/core/separate.hpp>
 #include <cudrive/kernel/detail/value_type.hpp>
 
-#include <algorithm>
-#include <charconv>
-#include <cstddef>
 #include <functional>
 #include <map>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 namespace cudrive::inline v2::detail {
@@ -28,6 +24,11 @@ using signature_table = std::map<std::string, std::vector<value_type>, std::less
 #include <cudrive/gpu/detail/image.hpp>
 #include <cudrive/gpu/detail/image_targets.hpp>
 #include <cudrive/kernel/detail/symbols.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <cstddef>
+#include <utility>
 
 namespace cudrive::inline v2::detail {
 

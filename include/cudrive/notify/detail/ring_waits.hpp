@@ -100,7 +100,6 @@ private:
     }
 
     bool reached() override {
-        status->require_intact_as_known(site());
         return wanted_.from->take_or_end(wanted_.taken, wanted_.most, loop().step_began, site());
     }
 

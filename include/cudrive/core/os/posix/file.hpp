@@ -45,10 +45,6 @@ inline bool may_write(std::uint64_t bytes) noexcept {
     return ::getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur;
 }
 
-inline unsigned process_id() noexcept {
-    return static_cast<unsigned>(::getpid());
-}
-
 inline int duplicate_descriptor(int number) noexcept {
     return ::fcntl(number, F_DUPFD_CLOEXEC, 0);
 }

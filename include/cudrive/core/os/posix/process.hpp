@@ -25,8 +25,8 @@ inline bool exits_with_this_thread() noexcept {
     return ::gettid() == ::getpid();
 }
 
-inline int this_process() noexcept {
-    return ::getpid();
+inline unsigned process_id() noexcept {
+    return static_cast<unsigned>(::getpid());
 }
 
 /// Differs among the threads that are running, in every module. No thread has `thread_id{}`.

@@ -18,10 +18,6 @@ constexpr bool may_write(std::uint64_t /*bytes*/) noexcept {
     return true;
 }
 
-inline unsigned process_id() noexcept {
-    return win32::process_id();
-}
-
 /// The driver makes no file descriptors here, so there is never one to copy or close.
 constexpr int duplicate_descriptor(int /*number*/) noexcept {
     return -1;

@@ -42,8 +42,8 @@ constexpr bool exits_with_this_thread() noexcept {
     return false;
 }
 
-inline int this_process() noexcept {
-    return static_cast<int>(win32::process_id());
+inline unsigned process_id() noexcept {
+    return win32::process_id();
 }
 
 /// In g++, a `std::thread::id` is a handle, which another thread can get once this one is detached.
