@@ -97,6 +97,21 @@ def layering_faults(includes: Graph) -> list[str]:
     ]
 
 
+def static_faults() -> list[str]:
+    """A message for each static variable that plugins would share in one mode and not the other.
+
+    Error categories are exempt, since they are compared by name.
+    """
+    body = re.compile(r"^[^\n #]*? ?CUDRIVE_(?:OUT_OF_LINE|INLINE) .*?^\}", re.MULTILINE | re.DOTALL)
+    variable = re.compile(r"^ +static (?!constexpr|detail::lasting_category).*", re.MULTILINE)
+    return [
+        f"{path.name}: move this into an inline function: {line.strip()}"
+        for path in sorted(INCLUDE.rglob("*.hpp"))
+        for function in body.findall(path.read_text("utf-8"))
+        for line in variable.findall(function)
+    ]
+
+
 def compile_faults(reached: Graph, wanted: set[str], flags: list[str], scratch: Path) -> list[str]:
     """The compiler's complaints about each header that does not compile alone."""
     compiler = ["g++", "-std=c++20", *WARNINGS, "-Winvalid-pch", "-I", str(INCLUDE), *flags]
@@ -148,7 +163,7 @@ def main() -> int:
     flags = ["-idirafter", cuda_headers, "-idirafter", f"{cuda_headers}/cccl"]
 
     includes = read_includes()
-    faults = layering_faults(includes)
+    faults = layering_faults(includes) + static_faults()
     wanted = {name for name in includes if not arguments.public or PUBLIC.fullmatch(name)}
     # The suite compiles these: the first where stdexec is installed.
     wanted -= {"interop/stdexec.hpp", "implementation.hpp"}

@@ -46,6 +46,7 @@ DRIVER_TEST("a checkpoint that could not be restored is refused, and loses nothi
         const error refused = test::error_from([] { checkpoint_process(getpid()); });
         CHECK(refused.code() == std::errc::device_or_resource_busy);
         CHECK(test::mentions(refused, "allow_checkpoints"));
+        CHECK(detail::driver_state::get({}).may_map_host_memory.load());
         fill(r.stream, early, 7);
         sync_wait(r.stream);
         CHECK(early[0] == 7);

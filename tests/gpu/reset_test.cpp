@@ -5,6 +5,7 @@
 #include <cudrive/driver/driver_state.hpp>
 #include <cudrive/gpu.hpp>
 #include <cudrive/graph.hpp>
+#include <cudrive/ipc/buffer.hpp>
 #include <cudrive/memory.hpp>
 
 #include "support/process.hpp"
@@ -130,6 +131,9 @@ DRIVER_TEST("objects from before a reset throw, alone or beside new ones") {
             [&] { fill(on, old.grown, 0); },
             [&] { (void)elapsed(on.record({.timing = true}), old.point); },
             [&] { launch(on, old.replay); },
+            [&] { old.replay.upload(on); },
+            [&] { advise(old.gpu, old.managed, advice::read_mostly()); },
+            [&] { set_l2_window(on, old.on_device); },
             [&] { executable_graph{capture(on, [&] { fill(on, x, 2); })}.update(old.recorded); },
             [&] { launch(on, old.run.add, {}, x, x, 1, 1U); },
             [&] { (void)batch(on, [&] { launch(on, old.run.add, {}, x, x, 1, 1U); }); },
@@ -165,6 +169,55 @@ DRIVER_TEST("dropping them creates no context, and their memory is freed once th
     memory_pool::of(gpu).trim();
     CHECK(memory_pool::of(gpu).stats().reserved == 0);
     check_no_memory_is_left();
+}
+
+DRIVER_TEST("what a graph has left allocated is freed after a reset") {
+    if (runs_elsewhere()) return;
+    const device gpu{0};
+    {
+        const stream on{gpu};
+        device_buffer<int> x;
+        const executable_graph allocating{capture(on, [&] { x = device_buffer<int>{on, mib}; })};
+        launch(on, allocating);
+        on.synchronize();
+        reset(gpu);
+    }
+    gpu.drain();
+    CHECK(!is_active(gpu));
+    (void)context{gpu};
+    gpu.drain();
+    if (test::simulated()) return check_no_memory_is_left();
+    cuuint64_t held = 1;
+    REQUIRE(api::cuDeviceGraphMemTrim(gpu.native()) == CUDA_SUCCESS);
+    api::cuDeviceGetGraphMemAttribute(gpu.native(), CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &held);
+    CHECK(held == 0);
+}
+
+SIM_TEST("a shareable pool's buffer on another device's stream is freed after the pool's reset") {
+    const device gpu{0};
+    const stream far{device{1}};
+    const memory_pool pool{gpu, {.shareable = true}};
+    std::optional<device_buffer<int>> x{std::in_place, far, 1, pool};
+    reset(gpu);
+    (void)context{gpu};
+    x.reset();
+    far.device().drain();
+    CHECK(test::sim().live().device_allocations == 0);
+}
+
+SIM_TEST("a buffer of an imported pool is closed after a reset") {
+    const device gpu{0};
+    const stream far{device{1}};
+    const memory_pool pool{far.device(), {.shareable = true}};
+    const device_buffer<int> x{far, mib, pool};
+    {
+        const ipc::imported_pool imported{gpu, ipc::export_pool(pool).native()};
+        const auto opened = ipc::import_buffer<int>(stream{gpu}, ipc::export_buffer(x), imported);
+        reset(gpu);
+    }
+    (void)context{gpu};
+    gpu.drain();
+    CHECK(test::sim().calls("cuMemFree") == 1);
 }
 
 DRIVER_TEST("a reset is seen in a primary context that was only borrowed") {

@@ -1,3 +1,4 @@
+#include <cudrive/api/driver.hpp>
 #include <cudrive/gpu.hpp>
 #include <cudrive/interop/dlpack.hpp>
 
@@ -74,6 +75,20 @@ DRIVER_TEST("dlpack: an export describes the buffer's own memory") {
     CHECK(extents(tensor.shape, tensor.shape + tensor.ndim) == extents{2, 3, 4});
     CHECK(extents(tensor.strides, tensor.strides + tensor.ndim) == extents{12, 4, 1});
     managed->deleter(managed);
+}
+
+SIM_TEST("dlpack: an imported tensor is refused after a reset, and still given back") {
+    const cudrive::device gpu{0};
+    const cudrive::stream old{gpu};
+    producer theirs{old};
+    {
+        const auto tensor = from_dlpack<int>(old, &theirs.managed);
+        REQUIRE(cudrive::api::cuDevicePrimaryCtxReset(gpu.native()) == CUDA_SUCCESS);
+        const cudrive::stream fresh{gpu};
+        CHECK(error_from([&] { tensor.used_on(fresh); }).context_lost());
+    }
+    gpu.drain();
+    CHECK(theirs.deletions == 1);
 }
 
 DRIVER_TEST("dlpack: pinned, scalar and empty buffers make a round trip") {

@@ -155,6 +155,59 @@ DRIVER_TEST("a buffer that its stream's queued frees cannot hold leaves those co
     CHECK(pool.stats().peak_reserved <= (128 * mib) + pool_granule);
 }
 
+DRIVER_TEST("frees that a stream has waited for stop counting then, and not after its later work") {
+    const test::rig r;
+    const memory_pool pool{r.gpu, {.limit = 128 * mib}};
+    std::optional<test::gate> first{std::in_place, r.stream, r.run};
+    (void)device_buffer<char>{r.stream, 128 * mib, pool};
+    (void)device_buffer<char>{r.stream, 1};
+    r.other.wait(r.stream);
+    const device_buffer<char> small{r.other, mib, pool};
+    first.reset();
+    r.other.synchronize();
+
+    const stream third{r.gpu};
+    const test::gate later{r.other, r.run};
+    CHECK_NOTHROW(device_buffer<char>{third, 64 * mib, pool});
+}
+
+DRIVER_TEST("threads whose buffers fit a limit together are never refused") {
+    const test::rig r;
+    const memory_pool pool{r.gpu, {.limit = 64 * mib}};
+    std::atomic<int> refusals{0};
+    const auto request = [&](const stream& on) {
+        try {
+            (void)device_buffer<char>{on, 32 * mib, pool};
+        } catch (const error&) {
+            ++refusals;
+        }
+    };
+    {
+        const std::jthread busy{[&](const std::stop_token& stop) {
+            while (!stop.stop_requested()) {
+                launch(r.stream, r.run.dawdle, {}, 2'000'000ULL);
+                for (int i = 0; i < 100; ++i) request(r.stream);
+                r.stream.synchronize();
+            }
+        }};
+        for (int i = 0; i < 2000; ++i) {
+            request(r.other);
+            r.other.synchronize();
+        }
+    }
+    CHECK(refusals == 0);
+}
+
+SIM_TEST("a buffer that waits for its own stream's frees gives up after ten seconds") {
+    const test::rig r;
+    const memory_pool pool{r.gpu, {.limit = 128 * mib}};
+    const sim::hold stuck = test::sim().hold(r.stream);
+    (void)device_buffer<char>{r.stream, 100 * mib, pool};
+    const error refused = error_from([&] { device_buffer<char>{r.stream, 120 * mib, pool}; });
+    CHECK(refused.is_out_of_memory());
+    CHECK(test::mentions(refused, "with 104857600 in use"));
+}
+
 TEST_CASE("blocks of any size are aligned and apart, and their chunks become whole again") {
     using allocator = detail::chunk_allocator;
     allocator blocks;

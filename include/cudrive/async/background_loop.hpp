@@ -34,6 +34,11 @@ public:
         start_thread();
     }
 
+    static background& self() {
+        static immortal<background> instance;
+        return *instance;
+    }
+
     run_loop loop;
 
 private:
@@ -54,8 +59,7 @@ private:
 
 CUDRIVE_OUT_OF_LINE run_loop& background_loop(std::source_location where) {
     detail::process::self().require_running(where);
-    static detail::immortal<detail::background> instance;
-    return (*instance).loop;
+    return detail::background::self().loop;
 }
 
 }  // namespace cudrive::inline v2

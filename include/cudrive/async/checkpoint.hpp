@@ -44,8 +44,9 @@ inline call_site begin_checkpoint_call(std::string_view doing, std::source_locat
 inline void allow_checkpoints(std::source_location where = std::source_location::current()) {
     const detail::call_site site{.doing = "preparing for checkpoints", .where = where};
     detail::driver_state& driver = detail::driver_state::get(site);
-    driver.may_map_host_memory.store(false);
-    if (driver.host_mappings.load() == 0) return;
+    // A refusal changes nothing, unless another thread pins memory just now.
+    if (driver.host_mappings.load() == 0) driver.may_map_host_memory.store(false);
+    if (!driver.may_map_host_memory.load() && driver.host_mappings.load() == 0) return;
     site.refuse(std::errc::device_or_resource_busy,
                 "the driver could not restore the pinned memory that there is: call "
                 "allow_checkpoints() before making any, or drop it all, drain(), trim the pinned "

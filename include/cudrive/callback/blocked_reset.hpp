@@ -58,6 +58,11 @@ private:
 
 namespace cudrive::inline v2::detail {
 
+inline std::mutex& one_blocked_reset_at_a_time() noexcept {
+    static immortal<std::mutex> instance;
+    return *instance;
+}
+
 CUDRIVE_OUT_OF_LINE blocked_reset::blocked_reset(
     const std::shared_ptr<subscriber>& target,
     const std::array<const thread_marks*, 2>& modules) noexcept
@@ -70,8 +75,7 @@ CUDRIVE_OUT_OF_LINE blocked_reset::blocked_reset(
     if (!inside || found != outlook::clear) return;
 
     // And within one module, only one does.
-    static immortal<std::mutex> one_at_a_time;
-    const std::scoped_lock lock{*one_at_a_time};
+    const std::scoped_lock lock{one_blocked_reset_at_a_time()};
     try {
         for_each_own([&](subscriber& each) {
             const std::scoped_lock own{each.blocked_on_lock};

@@ -75,6 +75,18 @@ public:
     unfinished_work early_compiler_runs;  ///< see jit/detail/compiler_use.hpp
 
 private:
+    // Exit destroys its own thread's variables before any static, which callbacks may be using.
+    static void watch_exiting_thread() noexcept {
+        static thread_local const struct before_all_handlers {
+            ~before_all_handlers() {
+                if (!self().running()) return;
+                self().early_hooks_.fire();
+                if (!marks().in_driver_callback) self().host_calls.wait();
+                self().early_compiler_runs.wait();
+            }
+        } at_exit;
+    }
+
     enum class phase : std::uint8_t { running, exiting, forked };
 
     std::atomic<phase> phase_{phase::running};
@@ -100,17 +112,7 @@ CUDRIVE_OUT_OF_LINE void process::watch() noexcept {
         os::watch_process([] { self().phase_.store(phase::forked); });
         precede_exit_handlers();
     });
-    // Exit destroys its own thread's variables before any static, which those two may be using.
-    if (os::exits_with_this_thread()) {
-        static thread_local const struct before_all_handlers {
-            ~before_all_handlers() {
-                if (!self().running()) return;
-                self().early_hooks_.fire();
-                if (!marks().in_driver_callback) self().host_calls.wait();
-                self().early_compiler_runs.wait();
-            }
-        } at_exit;
-    }
+    if (os::exits_with_this_thread()) watch_exiting_thread();
 }
 
 CUDRIVE_OUT_OF_LINE void process::precede_exit_handlers() noexcept {

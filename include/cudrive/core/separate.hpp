@@ -1,5 +1,6 @@
 /// Lets a program compile the heavy parts once. A header defines those after its declarations,
-/// inside `#if CUDRIVE_DEFINITIONS`, where it also includes what only they need.
+/// inside `#if CUDRIVE_DEFINITIONS`, where it also includes what only they need. Their static
+/// variables go in inline functions, so that plugins share the same ones in both modes.
 #pragma once
 
 #ifndef CUDRIVE_SEPARATE

@@ -73,6 +73,7 @@ public:
                 std::source_location where = std::source_location::current()) const {
         detail::stream_operation op{detail::timeline_of(on), "uploading a graph", where};
         op.refuse_capture();
+        state_->require_valid(op);
         const detail::relaxed_capture relaxed;
         op.enter_context();
         op.enqueue(detail::cu::GraphUpload, state_->handle, op.stream());

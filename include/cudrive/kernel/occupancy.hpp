@@ -150,6 +150,10 @@ CUDRIVE_OUT_OF_LINE int largest_cluster(const untyped_kernel& function, const la
         detail::cu::OccupancyMaxPotentialClusterSize, config, std::nullopt);
 }
 
+namespace detail {
+inline constinit thread_local block_needs needs_asked;
+}
+
 CUDRIVE_OUT_OF_LINE launch_config suggest_config(const untyped_kernel& function, block_needs needs,
                                                  std::source_location where) {
     const detail::occupancy_query query{function, where};
@@ -168,9 +172,9 @@ CUDRIVE_OUT_OF_LINE launch_config suggest_config(const untyped_kernel& function,
     }
 
     // The driver's callback takes no pointer of ours, but it does run on this thread.
-    static constinit thread_local block_needs asked;
-    asked = needs;
+    detail::needs_asked = needs;
     const CUoccupancyB2DSize shared_bytes = [](int threads) {
+        const block_needs& asked = detail::needs_asked;
         return asked.shared_bytes +
                (asked.shared_bytes_per_thread * static_cast<std::size_t>(threads));
     };

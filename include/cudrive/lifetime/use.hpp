@@ -68,6 +68,14 @@ used_resource keep_resource(const Object& object, const call_site& site) {
     return found;
 }
 
+/// For a call that gives `object` to the driver and queues no work. Throws if it has been ended.
+template <class Object>
+used_resource valid_resource_of(const Object& object, const call_site& site) {
+    used_resource found = resource_of(object, site);
+    if (found.used != nullptr) found.used->require_valid(site);
+    return found;
+}
+
 /// What a view of `object` has.
 template <tracked Object>
 weak_ref<resource> view_of(const Object& object) noexcept {

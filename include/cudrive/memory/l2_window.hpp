@@ -42,7 +42,7 @@ template <gpu_memory Memory>
 void set_l2_window(const stream& on, Memory&& memory, l2_window_options options = {},
                    std::source_location where = std::source_location::current()) {
     const detail::stream_operation op{detail::timeline_of(on), "setting an L2 window", where};
-    (void)detail::resource_of(memory, op);
+    (void)detail::valid_resource_of(memory, op);
     const auto most = static_cast<std::size_t>(on.device().attribute(
         device_attribute<int>{CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE}, where));
     if (memory.size_bytes() > most) {

@@ -102,7 +102,7 @@ void advise(const context& through, const Memory& memory, advice hint,
     const auto [what, about] = detail::access::state(hint);
     detail::require_migration(about.native(), op);
     if (memory.empty()) return;
-    const detail::used_resource held = detail::resource_of(memory, op);
+    const detail::used_resource held = detail::valid_resource_of(memory, op);
     op.call(detail::cu::MemAdvise, detail::device_address(memory.data()), memory.size_bytes(), what,
             about.native());
 }

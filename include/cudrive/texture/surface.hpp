@@ -27,7 +27,7 @@ public:
                       "the array was made without the option .surface = true");
         }
         const CUDA_RESOURCE_DESC memory = detail::describe_resource(target.native());
-        handle_ = create(op, detail::resource_of(target, op), 0, detail::cu::SurfObjectCreate,
+        handle_ = create(op, detail::valid_resource_of(target, op), 0, detail::cu::SurfObjectCreate,
                          detail::cu::SurfObjectDestroy, &memory);
     }
 

@@ -30,7 +30,10 @@ private:
     static constexpr clock::duration close_watch = std::chrono::milliseconds{25};
 
     // It is the thread's, so that a series of `sync_wait`s learns too.
-    static clock::duration& expected() noexcept;
+    static clock::duration& expected() noexcept {
+        static constinit thread_local clock::duration length{};
+        return length;
+    }
 
     clock::time_point quiet_since_;
     bool restart_ = true;
@@ -65,11 +68,6 @@ CUDRIVE_OUT_OF_LINE backoff::clock::duration backoff::pause(clock::time_point no
     const clock::duration until_near = (expected() * 15 / 16) - quiet;
     const clock::duration early = std::min({quiet / 8, until_near, longest_early_sleep});
     return std::min<clock::duration>(std::max(usual, early), policy.longest_sleep);
-}
-
-CUDRIVE_OUT_OF_LINE backoff::clock::duration& backoff::expected() noexcept {
-    static constinit thread_local clock::duration length{};
-    return length;
 }
 
 }  // namespace cudrive::inline v2::detail

@@ -83,7 +83,10 @@ public:
     void cancel_or_join(pool_job& job) noexcept;
 
 private:
-    static thread_pool*& serving() noexcept;
+    static thread_pool*& serving() noexcept {
+        static constinit thread_local thread_pool* pool = nullptr;
+        return pool;
+    }
 
     CUDRIVE_INLINE void serve() noexcept final;
 
@@ -151,11 +154,6 @@ CUDRIVE_OUT_OF_LINE void thread_pool::cancel_or_join(pool_job& job) noexcept {
         ended_.wait(lock, [&] { return !job.running_; });
         if (!job.linked()) return;
     }
-}
-
-CUDRIVE_OUT_OF_LINE thread_pool*& thread_pool::serving() noexcept {
-    static constinit thread_local thread_pool* pool = nullptr;
-    return pool;
 }
 
 CUDRIVE_INLINE void thread_pool::serve() noexcept {

@@ -25,7 +25,7 @@ template <class Managed>
 struct dlpack_import final : resource {
     // A deleter may wait for the GPU or for Python's lock, which must hold up neither the thread
     // that drops the tensor nor the recycling of memory.
-    dlpack_import(device_state& home, Managed& taken)
+    dlpack_import(const context_state& home, Managed& taken)
         : resource{home, release_mode::slow}, managed{&taken} {}
 
     void release() override {
@@ -59,7 +59,7 @@ public:
 protected:
     template <class Managed>
     dlpack_base(const stream& on, Managed& taken, bool contiguous, std::source_location where)
-        : state_{make_ref<dlpack_import<Managed>>(*timeline_of(on).context().device, taken)} {
+        : state_{make_ref<dlpack_import<Managed>>(timeline_of(on).context(), taken)} {
         const operation op{timeline_of(on).context(), "importing a DLPack tensor", where};
         used_on(on, where);
         const std::span<T> elements = checked_elements<T>(taken, op);

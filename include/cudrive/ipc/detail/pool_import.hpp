@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cudrive/memory/detail/stranded_memory.hpp>
 #include <cudrive/core/scope_guard.hpp>
 #include <cudrive/ipc/detail/ticket.hpp>
 #include <cudrive/lifetime/handle_resource.hpp>
@@ -82,6 +83,16 @@ public:
     ~imported_block() override { pool_->forget(buffer_); }
 
 private:
+    readiness poll() noexcept override {
+        if (was_reset() && !can_free_stranded(*pool_->context->device)) return readiness::postponed;
+        return standalone_block::poll();
+    }
+
+    void release() override {
+        if (was_reset()) return free_stranded(*pool_->context->device, device_address(data));
+        standalone_block::release();
+    }
+
     ref<pool_import> pool_;
     ipc_ticket buffer_;
 };

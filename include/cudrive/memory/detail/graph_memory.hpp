@@ -2,6 +2,7 @@
 /// graph allocates it anew.
 #pragma once
 
+#include <cudrive/memory/detail/stranded_memory.hpp>
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/core/immortal.hpp>
 #include <cudrive/driver/address.hpp>
@@ -58,9 +59,19 @@ private:
         return true;
     }
 
+    [[nodiscard]] bool may_be_allocated() noexcept {
+        return !freed_.load() && (uses().first() != nullptr || used_unseen_.load());
+    }
+
+    readiness poll() noexcept override {
+        if (may_be_allocated() && was_reset() && !can_free_stranded(*context_->device))
+            return readiness::postponed;
+        return resource::poll();
+    }
+
     void release() override {
-        const bool launched = uses().first() != nullptr || used_unseen_.load();
-        if (!give_up_address() || freed_.load() || !launched) return;
+        if (!give_up_address() || !may_be_allocated()) return;
+        if (was_reset()) return free_stranded(*context_->device, address_);
         const operation op{*context_, "freeing a graph's memory"};
         const CUresult result = try_call(cu::MemFreeAsync, address_, context_->private_stream(op));
         if (result != CUDA_ERROR_INVALID_VALUE) op.check(cu::MemFreeAsync, result);  // not there

@@ -1,9 +1,9 @@
 /// The kinds of `memory_block`.
 #pragma once
 
+#include <cudrive/memory/detail/stranded_memory.hpp>
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/driver/address.hpp>
-#include <cudrive/driver/driver_state.hpp>
 #include <cudrive/lifetime/stream_operation.hpp>
 #include <cudrive/memory/detail/memory_block.hpp>
 #include <cudrive/memory/detail/pinned_store.hpp>
@@ -50,11 +50,12 @@ public:
         data = to_pointer(open(operation{op.context(), op.doing, op.where}));
     }
 
-private:
-    void release() final {
+protected:
+    void release() override {
         operation{home().context(), "freeing memory"}.call(*close_, device_address(data));
     }
 
+private:
     const closer* close_;
 };
 
@@ -123,14 +124,21 @@ private:
 
     [[gnu::noinline]] void dispose_later() noexcept { resource::dispose(); }
 
-    // A reset leaves the memory, and freeing it takes a context. A destructor must not create one.
+    // A shareable pool frees in a stream of its own, which may be another device's.
+    [[nodiscard]] bool stranded() const noexcept {
+        return was_reset() || (pool_.shareable() && pool_.owner->own_status->was_reset());
+    }
+
     readiness poll() noexcept override {
-        const bool stranded = was_reset() && !driver_state::primary_is_active(*pool_.device);
-        return stranded ? readiness::postponed : memory_block::poll();
+        if (stranded() && !can_free_stranded(*pool_.device)) return readiness::postponed;
+        return memory_block::poll();
     }
 
     void release() override {
-        if (was_reset() && !(owed_free_ && owed_free_->made)) return free_after_reset();
+        if (stranded() && !(owed_free_ && owed_free_->made)) {
+            const scope_exit refund{[&] { pool_->refund(owed_free_ ? 0 : bytes_); }};
+            return free_stranded(*pool_.device, device_address(data));
+        }
         if (owed_free_ && owed_free_->failure) std::rethrow_exception(owed_free_->failure);
         if (owed_free_) return;
         const scope_exit refund{[&] { pool_->refund(bytes_); }};
@@ -138,14 +146,6 @@ private:
         CUstream idle = context.private_stream(freeing());
         pool_.free(data, context, idle, freeing());
         if (pool_->limited()) freeing().call(cu::StreamSynchronize, idle);  // which collects it
-    }
-
-    [[gnu::cold]] void free_after_reset() {
-        const scope_exit refund{[&] { pool_->refund(owed_free_ ? 0 : bytes_); }};
-        const call_site site = freeing();
-        device_state& device = *pool_.device;
-        operation{device.owner->primary_context(device, site.where), site.doing}.call(
-            cu::MemFree, device_address(data));
     }
 
     call_site freeing() noexcept {

@@ -70,8 +70,7 @@ public:
     /// Follows one that `line` has yet to reach, which still counts toward the limit. Needs relaxed
     /// capture mode.
     void refund(void* memory, std::size_t bytes, timeline& line) noexcept {
-        if (limited()) queued_.add({device_address(memory), bytes}, line);
-        refund(bytes);
+        limited() ? queued_.add({device_address(memory), bytes}, line) : refund(bytes);
     }
 
     /// Lets go of the streams whose frees are known to be done.
@@ -161,13 +160,9 @@ private:
     // Gives nothing if the limit is in the way.
     std::optional<CUresult> try_allocate(CUdeviceptr& address, const request& wanted) noexcept {
         const std::size_t limit = limit_.load();
-        std::size_t used = used_.load();
-        do {
-            if (used > limit || wanted.bytes > limit - used) return std::nullopt;
-        } while (!used_.compare_exchange_weak(used, used + wanted.bytes));
-        const std::optional<CUresult> result =
-            limit == no_limit ? ask_driver(address, wanted) : ask_within(limit, address, wanted);
-        if (result != CUDA_SUCCESS) used_ -= wanted.bytes;
+        if (limit != no_limit) return ask_within(limit, address, wanted);
+        const CUresult result = ask_driver(address, wanted);
+        if (result == CUDA_SUCCESS) used_ += wanted.bytes;
         return result;
     }
 
@@ -182,25 +177,29 @@ private:
         return bytes;
     }
 
-    // `used_` counts the new buffer.
     [[gnu::noinline]] std::optional<CUresult> ask_within(std::size_t limit, CUdeviceptr& address,
                                                          const request& wanted) noexcept {
         const std::size_t before = reserved_by(wanted.pool);
-        const queued_frees::piece reused = queued_.reuse(wanted.bytes, wanted.line);
-        if (reused.bytes == 0) {
-            const auto [own, others] = queued_.as_seen_by(wanted.line);
-            const std::size_t used = used_.load();  // only now: others count theirs before a reuse
-            if (used > limit || others > limit - used) return std::nullopt;
+        const auto allows = [&](queued_frees::amounts now, bool reuses) {
+            if (now.used > limit || wanted.bytes > limit - now.used) return false;
+            if (reuses) return true;
+            const std::size_t used = now.used + wanted.bytes;
+            if (now.others > limit - used) return false;
             // Its own stream's frees may take it past the limit, but not the pool past the granule.
             const std::size_t growth = (wanted.bytes + granule - 1) / granule * granule;
-            const bool fits = used + others + own <= std::max(limit, before);
-            if (!fits && before + growth - granule > limit) return std::nullopt;
-        }
+            return used + now.others + now.own <= std::max(limit, before) ||
+                   before + growth - granule <= limit;
+        };
+        const auto reused = queued_.claim(wanted.bytes, wanted.line, allows);
+        if (!reused) return std::nullopt;
         const CUresult result = ask_driver(address, wanted);
         const std::size_t after = reserved_by(wanted.pool);
-        // Then that piece is still queued.
-        if (reused.bytes > 0 && (result != CUDA_SUCCESS || after > before))
-            queued_.add(reused, *wanted.line);
+        if (result != CUDA_SUCCESS) {
+            reused->bytes > 0 ? queued_.add(*reused, *wanted.line) : refund(wanted.bytes);
+        } else if (reused->bytes > 0 && after > before && address != reused->start) {
+            used_ += reused->bytes;  // the driver has taken new memory, so the piece is still queued
+            queued_.add(*reused, *wanted.line);
+        }
         if (result == CUDA_SUCCESS && after > before && after - std::min(after, limit) > granule)
             cu::MemPoolTrimTo(wanted.pool, limit);
         return result;
@@ -208,9 +207,9 @@ private:
 
     // Whether nothing but its own stream's frees keeps it out. Those will end by themselves.
     bool only_has_to_wait(const request& wanted) noexcept {
-        const auto [own, others] = queued_.as_seen_by(wanted.line);
+        const auto [used, own, others] = queued_.as_seen_by(wanted.line);
         const std::size_t limit = limit_.load();
-        return own > 0 && wanted.bytes <= limit && used_.load() + others <= limit - wanted.bytes;
+        return own > 0 && wanted.bytes <= limit && used + others <= limit - wanted.bytes;
     }
 
     [[gnu::cold]] void* retry(std::optional<CUresult> result, const request& wanted,
@@ -228,9 +227,9 @@ private:
             std::this_thread::sleep_for(std::chrono::microseconds{100});
         }
         if (result) site.fail(cu::MemAllocFromPoolAsync, *result, " (", wanted.bytes, " bytes)");
-        const auto [own, others] = queued_.as_seen_by(wanted.line);
+        const auto [used, own, others] = queued_.as_seen_by(wanted.line);
         site.refuse(std::errc::not_enough_memory, wanted.bytes, " bytes, with ",
-                    used_.load() + others + (only_has_to_wait(wanted) ? own : 0),
+                    used + others + (only_has_to_wait(wanted) ? own : 0),
                     " in use, would pass the pool's limit of ", limit_.load());
     }
 
@@ -271,7 +270,7 @@ private:
     std::atomic<std::size_t> used_{0};
     std::atomic<std::size_t> limit_{no_limit};
     std::atomic<std::size_t> threshold_{no_limit};
-    queued_frees queued_;
+    queued_frees queued_{used_};
 };
 
 /// A device's own pool, and the empty ones that are kept for reuse. pool_ref.hpp says why.

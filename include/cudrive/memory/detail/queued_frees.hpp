@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <atomic>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/lifetime/checkpoints.hpp>
 #include <cudrive/lifetime/counted.hpp>
@@ -29,54 +31,67 @@ public:
         std::size_t bytes = 0;
     };
 
+    /// The bytes that count toward the limit, as one stream sees them.
     struct amounts {
+        std::size_t used;
         std::size_t own;
         std::size_t others;
     };
 
-    /// For a free that `line` has been given. If this fails, the limit is laxer for a while.
-    [[gnu::noinline]] void add(piece freed, timeline& line) noexcept try {
-        line.collects_frees.store(true);
-        if (line.borrowed) line.unsettle();  // its owner may have queued work
-        const checkpoints::number after = line.request_checkpoint();
-        if (line.look_for(after, {}) == readiness::ready) return;
-        const std::scoped_lock lock{mutex_};
-        if (streams_.size() >= tidy_at_) tidy();
-        append(line, freed, after);
-    } catch (...) {  // NOLINT(bugprone-empty-catch)
+    /// `used` counts the pool's buffers. Bytes move between that and the frees in one step, so that
+    /// no thread is refused for having seen them in both.
+    explicit queued_frees(std::atomic<std::size_t>& used) noexcept : used_{&used} {}
+
+    /// For a buffer whose free `line` has been given. If this fails, the limit is laxer for a while.
+    [[gnu::noinline]] void add(piece freed, timeline& line) noexcept {
+        std::unique_lock lock{mutex_, std::defer_lock};
+        try {
+            line.collects_frees.store(true);
+            if (line.borrowed) line.unsettle();  // its owner may have queued work
+            const checkpoints::number after = line.request_checkpoint();
+            if (line.look_for(after, {}) != readiness::ready) {
+                lock.lock();
+                if (streams_.size() >= tidy_at_) tidy();
+                append(line, freed, after);
+            }
+        } catch (...) {  // NOLINT(bugprone-empty-catch)
+        }
+        *used_ -= freed.bytes;
     }
 
-    /// Takes so many bytes from a free of `line`. It is empty if none is large enough.
-    [[nodiscard]] piece reuse(std::size_t bytes, const timeline* line) noexcept {
+    /// Counts a new buffer of `line`, if `allows(amounts, reuses)`. It gives the piece of that
+    /// stream's frees that the buffer takes the place of, which is empty if none is large enough.
+    template <class Allows>
+    [[nodiscard]] std::optional<piece> claim(std::size_t bytes, const timeline* line,
+                                             Allows allows) noexcept {
         const std::scoped_lock lock{mutex_};
-        const auto own = streams_.find(line);
-        if (own == streams_.end()) return {};
-        std::list<queued_free>& frees = own->second.frees;
-        const auto fit = std::find_if(frees.begin(), frees.end(),
-                                      [&](const queued_free& each) { return each.bytes >= bytes; });
-        return fit != frees.end() ? take(own->second, fit, bytes) : piece{};
+        if (const auto own = streams_.find(line); own != streams_.end()) {
+            std::list<queued_free>& frees = own->second.frees;
+            const auto fit = std::find_if(frees.begin(), frees.end(), [&](const queued_free& each) {
+                return each.bytes >= bytes;
+            });
+            if (fit != frees.end()) {
+                if (!allows(amounts_for(line), true)) return std::nullopt;
+                *used_ += bytes;
+                return take(own->second, fit, bytes);
+            }
+        }
+        if (!allows(amounts_for(line), false)) return std::nullopt;
+        *used_ += bytes;
+        return piece{};
     }
 
     [[nodiscard]] amounts as_seen_by(const timeline* line) noexcept {
         const std::scoped_lock lock{mutex_};
-        const auto found = streams_.find(line);
-        const std::size_t own = found != streams_.end() ? found->second.bytes : 0;
-        return {own, total_ - own};
+        return amounts_for(line);
     }
 
     /// Asks the streams how far they have got, and moves to `user` the frees that it has waited
     /// for.
     void update(timeline* user, const call_site& site) {
         for (const auto& [line, newest] : newest_of_each()) (void)line->look_for(newest, site);
-        const std::scoped_lock lock{mutex_};
-        tidy();
-        for (auto& [key, each] : streams_) {
-            while (user != nullptr && user != key && !each.frees.empty() &&
-                   user->follows(*each.line, each.frees.front().stamped)) {
-                user->collects_frees.store(true);
-                append(*user, take(each, each.frees.begin()), user->request_checkpoint());
-            }
-        }
+        // The checkpoint is placed now, or the frees would count until later work had ended too.
+        if (const checkpoints::number adopted = adopt(user)) (void)user->look_for(adopted, site);
     }
 
     void forget_reached() noexcept {
@@ -108,7 +123,29 @@ private:
         return found;
     }
 
+    // Gives the checkpoint of `user` that the moved frees end at; zero if there are none.
+    checkpoints::number adopt(timeline* user) {
+        checkpoints::number end = 0;
+        const std::scoped_lock lock{mutex_};
+        tidy();
+        for (auto& [key, each] : streams_) {
+            while (user != nullptr && user != key && !each.frees.empty() &&
+                   user->follows(*each.line, each.frees.front().stamped)) {
+                user->collects_frees.store(true);
+                end = user->request_checkpoint();
+                append(*user, take(each, each.frees.begin()), end);
+            }
+        }
+        return end;
+    }
+
     // The rest need the lock.
+
+    [[nodiscard]] amounts amounts_for(const timeline* line) const noexcept {
+        const auto found = streams_.find(line);
+        const std::size_t own = found != streams_.end() ? found->second.bytes : 0;
+        return {used_->load(), own, total_ - own};
+    }
 
     // The driver joins a stream's frees that are side by side.
     void append(timeline& line, piece freed, checkpoints::number before) {
@@ -152,6 +189,7 @@ private:
         tidy_at_ = 2 * (streams_.size() + 4);
     }
 
+    std::atomic<std::size_t>* used_;
     std::mutex mutex_;
     std::map<const timeline*, in_stream> streams_;
     std::size_t total_ = 0;

@@ -62,12 +62,22 @@ inline operation free_run(const call& c, CUdeviceptr address) {
             .kind = CU_GRAPH_NODE_TYPE_MEM_FREE};
 }
 
+inline void take_leftover(block& of_graph) {
+    require(std::exchange(of_graph.outstanding, false), CUDA_ERROR_INVALID_VALUE,
+            "No launch has left this allocation behind");
+}
+
 inline void export_allocation(export_table& table) {
     table.add("cuMemAlloc_v2", [](call& c, CUdeviceptr* address, std::size_t size) {
         CUdeviceptr& result = out(address);
         result = address_of(allocate_on_device(c, size)->data.get());
     });
     table.add("cuMemFree_v2", [](call& c, CUdeviceptr address) {
+        if (const auto found = c.m.memory.find(address);
+            found && found->type == block::kind::graph) {
+            c.stop_and_wait_for(*c.current());
+            return take_leftover(*found);
+        }
         free_after_all_work(c, address, block::kind::device);
     });
     table.add("cuMemHostAlloc", [](call& c, void** pointer, std::size_t size, unsigned) {
@@ -128,8 +138,7 @@ inline void export_pools(export_table& table) {
         const std::shared_ptr<stream> line = c.any_stream(on);
         if (const auto found = c.m.memory.find(address);
             found && found->type == block::kind::graph) {
-            require(line->capturing || std::exchange(found->outstanding, false),
-                    CUDA_ERROR_INVALID_VALUE, "No launch has left this allocation behind");
+            if (!line->capturing) take_leftover(*found);
             c.enqueue(line, free_run(c, address));
             return;
         }

@@ -49,7 +49,6 @@ protected:
                   const api::entry_point<CUresult(Handle*, Params...)>& make,
                   const api::entry_point<CUresult(Handle)>& destroy,
                   std::type_identity_t<Params>... args) {
-        if (over.used != nullptr) over.used->require_valid(site);
         const release_mode how = own_bytes > 0 ? release_mode::stalling : release_mode::slow;
         auto made = make_ref<handle_resource<Handle>>(*context_, how, ref{over.used});
         site.check(make, release_queue::of(*context_->device).retry_if_short([&] {
