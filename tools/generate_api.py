@@ -202,17 +202,20 @@ def stream_dependent(folders: list[Path]) -> str:
 
 
 def nvjitlink_exports(folders: list[Path]) -> str:
-    """The text of the table of what each release's nvJitLink.h links to."""
+    """The text that names the export behind a function of each release's nvJitLink.h."""
     lines = [
-        "// The exports behind nvJitLink.h, for the drop-in header.",
-        "// Written by tools/generate_api.py. Define CUDRIVE_FUNCTION(name), then include this.",
+        "// The export behind a function of nvJitLink.h, for the drop-in header.",
+        "// Written by tools/generate_api.py.",
     ]
     for folder in folders:
         text = preprocess("nvJitLink.h", folder, "-fdirectives-only")
-        exports = set(re.findall(r"extern nvJitLinkResult\s+(__nvJitLink\w+)\s*\(", text))
-        entries = [f"CUDRIVE_FUNCTION({name})" for name in sorted(exports)]
-        lines += ["", f"#if CUDA_VERSION / 10 == {cuda_version(folder) // 10}", *entries, "#endif"]
-    return "\n".join(lines) + "\n"
+        [suffix] = set(re.findall(r"extern nvJitLinkResult\s+__nvJitLink[A-Za-z]+(\w+)\s*\(", text))
+        lines += [
+            f"#{'if' if folder == folders[0] else 'elif'} CUDA_VERSION / 10 == "
+            f"{cuda_version(folder) // 10}",
+            f"#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##{suffix}",
+        ]
+    return "\n".join([*lines, "#endif"]) + "\n"
 
 
 def check(library: Library, folder: Path) -> bool:

@@ -159,6 +159,13 @@ TEST_CASE("a sender that reserves room keeps its item through a time-out or a cl
     CHECK(!sync_wait(items.reserve()));
 }
 
+TEST_CASE("reserved room takes a copy too") {
+    const channel<int> items{1};
+    const int kept = 5;
+    CHECK(sync_wait(items.reserve()).send(kept));
+    CHECK(items.try_receive() == 5);
+}
+
 TEST_CASE("nobody overtakes a waiter whose loop is slow") {
     run_loop slow;
     const channel<int> items{1};

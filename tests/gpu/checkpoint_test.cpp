@@ -25,13 +25,14 @@ GPU_TEST("a process that is checkpointed and restored has all that it had") {
     fill(r.stream, x, 40);
     {
         const test::gate gate{r.other, r.run};
-        CHECK(test::mentions(test::error_from([] { checkpoint_process(getpid(), {50ms}); }),
-                             "cuCheckpointProcessLock"));
+        CHECK(
+            test::mentions(test::error_from([] { checkpoint_process_blocking(getpid(), {50ms}); }),
+                           "cuCheckpointProcessLock"));
     }
-    checkpoint_process(getpid());
-    restore_process(getpid());
-    sync_wait(async_checkpoint_process(getpid()));
-    sync_wait(async_restore_process(getpid()));
+    checkpoint_process_blocking(getpid());
+    restore_process_blocking(getpid());
+    sync_wait(checkpoint_process(getpid()));
+    sync_wait(restore_process(getpid()));
     launch(r.stream, r.run.add, {.block = 4}, x, seen, 2, 4U);
     sync_wait(r.stream);
     CHECK(seen[3] == 42);
@@ -43,7 +44,7 @@ DRIVER_TEST("a checkpoint that could not be restored is refused, and loses nothi
     const test::rig r;
     {
         pinned_buffer<int> early{r.stream, 1};
-        const error refused = test::error_from([] { checkpoint_process(getpid()); });
+        const error refused = test::error_from([] { checkpoint_process_blocking(getpid()); });
         CHECK(refused.code() == std::errc::device_or_resource_busy);
         CHECK(test::mentions(refused, "allow_checkpoints"));
         CHECK(detail::driver_state::get({}).may_map_host_memory.load());

@@ -1,4 +1,5 @@
 // Finding the nodes of a capture, and giving its copies and fills other memory.
+#include <cudrive/compile_kernel.hpp>
 #include <cudrive/graph.hpp>
 #include <cudrive/memory.hpp>
 
@@ -31,6 +32,13 @@ DRIVER_TEST("graph: nodes come after those that they follow, and tell their kern
     CHECK(!runs_kernel(last, r.run.add));
     CHECK(!runs_kernel(first, r.run.add));
     CHECK(mentions(error_from([&] { (void)kernel_name(first); }), "not a kernel node"));
+}
+
+GPU_TEST("graph: a node's kernel has its name in the source") {
+    const test::rig r;
+    const auto sum =
+        compile_kernel<void()>(r.gpu, "template <int> __global__ void sum() {}", "sum<4>");
+    CHECK(kernel_name(graph{r.gpu}.add_kernel({}, sum, {})) == "sum<4>");
 }
 
 DRIVER_TEST("graph: a captured copy and fill can be repointed, and let go of what they had") {

@@ -23,7 +23,7 @@ SIM_TEST("external: imports last as long as their work, and the descriptor stays
     {
         const test::gate gate{r.stream, r.run};
         const external_semaphore turn{r.gpu, exported, semaphore_kind::timeline};
-        auto x = external_memory{r.gpu, exported, 64}.buffer<int>(r.stream, 4, 48);
+        auto x = external_memory{r.gpu, exported, 64}.buffer<int>(r.stream, 4, {.offset = 48});
         wait_semaphore(r.stream, turn, 1);
         fill(r.stream, x, 7);
         copy(r.stream, x, seen);
@@ -40,8 +40,9 @@ SIM_TEST("external: bad descriptors and ranges are refused, and leak nothing") {
     const int exported = ::open("/dev/null", O_RDONLY | O_CLOEXEC);
     const external_memory memory{r.gpu, exported, 64};
     for (const std::size_t offset : {std::size_t{2}, std::size_t{52}, SIZE_MAX - 3}) {
-        CHECK(mentions(error_from([&] { (void)memory.buffer<int>(r.stream, 4, offset); }),
-                       "not inside the 64"));
+        CHECK(
+            mentions(error_from([&] { (void)memory.buffer<int>(r.stream, 4, {.offset = offset}); }),
+                     "not inside the 64"));
     }
     CHECK(mentions(error_from([&] { (void)external_memory{r.gpu, -1, 64}; }), "descriptor -1"));
 

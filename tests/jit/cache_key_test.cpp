@@ -1,4 +1,5 @@
 // What makes two compiles the same, or different.
+#include <cudrive/core/text.hpp>
 #include <cudrive/jit/compile.hpp>
 #include <cudrive/jit/detail/command_line.hpp>
 #include <cudrive/jit/detail/header_survey.hpp>

@@ -1,6 +1,7 @@
 // How entries are kept, shared and lost. Most cases put plain text in place of compiled code.
 #include <cudrive/core/file.hpp>
 #include <cudrive/core/os/process.hpp>
+#include <cudrive/core/text.hpp>
 #include <cudrive/jit/cache.hpp>
 #include <cudrive/jit/compile.hpp>
 #include <cudrive/jit/detail/code_cache.hpp>

@@ -2,6 +2,7 @@
 #include <cudrive/gpu/detail/image.hpp>
 #include <cudrive/jit.hpp>
 #include <cudrive/jit/detail/nvjitlink_absence.hpp>
+#include <cudrive/jit/detail/ptx_symbols.hpp>
 #include <cudrive/jit/installation.hpp>
 
 #include "jit/link_pieces.hpp"

@@ -65,6 +65,7 @@ TEST_CASE("feed: it keeps the newest items since its creation, and counts the dr
     from.registry.notify(6);
     CHECK(items.closed());
     CHECK(items.size() == 3);
+    CHECK(items.capacity() == 3);
     CHECK(cudrive::sync_wait(until_closed(&items)) == numbers{3, 4, 5});
     CHECK(items.dropped() == 2);
 }

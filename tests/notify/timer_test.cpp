@@ -29,7 +29,7 @@ DRIVER_TEST("timer: it waits at neither end, and gives the same time polled or a
     (void)timer.stop();  // dropped while its work is queued
 
     CHECK(!first.try_elapsed());
-    CHECK(sync_wait(wait(both.end(), 1ms)) == wait_status::timed_out);
+    CHECK(sync_wait(wait(both.end_event(), 1ms)) == wait_status::timed_out);
     closed.open();
     const timed_work::duration whole = sync_wait(both);
     CHECK(both.try_elapsed() == whole);

@@ -36,6 +36,13 @@ public:
         return sent;
     }
 
+    /// The same with a copy.
+    [[nodiscard]] bool send(const T& value)
+        requires std::copy_constructible<T>
+    {
+        return send(T(value));
+    }
+
     /// Whether it has room.
     explicit operator bool() const noexcept { return state_ != nullptr; }
 

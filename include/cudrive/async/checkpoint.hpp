@@ -1,6 +1,5 @@
 #pragma once
 
-#include <utility>
 #include <cudrive/async/offload.hpp>
 #include <cudrive/core/os/process.hpp>
 #include <cudrive/core/scope_guard.hpp>
@@ -14,6 +13,7 @@
 #include <source_location>
 #include <string_view>
 #include <system_error>
+#include <utility>
 
 namespace cudrive::inline v2 {
 
@@ -57,8 +57,9 @@ inline void allow_checkpoints(std::source_location where = std::source_location:
 /// GPUs. Its CUDA calls then block until `restore_process`. It may be the caller's own, for which
 /// this calls `allow_checkpoints`. If this throws, the process goes on as it was. Needs Linux, and
 /// a driver for CUDA 12.8.
-inline void checkpoint_process(int pid, checkpoint_options options = {},
-                               std::source_location where = std::source_location::current()) {
+inline void checkpoint_process_blocking(
+    int pid, checkpoint_options options = {},
+    std::source_location where = std::source_location::current()) {
     const detail::call_site site = detail::begin_checkpoint_call("checkpointing a process", where);
     if (std::cmp_equal(pid, detail::os::process_id())) allow_checkpoints(where);
     detail::cu::checkpoint_arguments locking;  // in which zero means for ever
@@ -71,22 +72,24 @@ inline void checkpoint_process(int pid, checkpoint_options options = {},
 
 /// Puts it all back at the same addresses, and lets the process go on. If the GPU has no room, this
 /// throws, and can be tried again.
-inline void restore_process(int pid, std::source_location where = std::source_location::current()) {
+inline void restore_process_blocking(int pid,
+                                     std::source_location where = std::source_location::current()) {
     const detail::call_site site = detail::begin_checkpoint_call("restoring a process", where);
     site.call(detail::cu::CheckpointProcessRestore, pid, nullptr);
     site.call(detail::cu::CheckpointProcessUnlock, pid, nullptr);
 }
 
-/// `checkpoint_process`, to be awaited. It runs on a helper thread, as `offload` does.
-inline auto async_checkpoint_process(int pid, checkpoint_options options = {},
-                                     std::source_location where = std::source_location::current()) {
-    return offload([=] { checkpoint_process(pid, options, where); }, where);
+/// `checkpoint_process_blocking`, to be awaited. It runs on a helper thread, as `offload` does.
+[[nodiscard]] inline auto checkpoint_process(
+    int pid, checkpoint_options options = {},
+    std::source_location where = std::source_location::current()) {
+    return offload([=] { checkpoint_process_blocking(pid, options, where); }, where);
 }
 
-/// `restore_process`, in the same way.
-inline auto async_restore_process(int pid,
-                                  std::source_location where = std::source_location::current()) {
-    return offload([=] { restore_process(pid, where); }, where);
+/// `restore_process_blocking`, in the same way.
+[[nodiscard]] inline auto restore_process(
+    int pid, std::source_location where = std::source_location::current()) {
+    return offload([=] { restore_process_blocking(pid, where); }, where);
 }
 
 }  // namespace cudrive::inline v2

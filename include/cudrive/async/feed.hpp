@@ -80,6 +80,9 @@ public:
     /// How many items it holds now.
     [[nodiscard]] std::size_t size() const noexcept { return items_.size(); }
 
+    /// The most that it holds.
+    [[nodiscard]] std::size_t capacity() const noexcept { return items_.capacity(); }
+
     /// How many items it has dropped for lack of room.
     [[nodiscard]] std::size_t dropped() const noexcept {
         return detail::access::state(items_)->dropped();

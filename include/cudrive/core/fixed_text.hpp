@@ -21,7 +21,6 @@ public:
     constexpr void clear() noexcept { text_[size_ = 0] = '\0'; }
 
     [[nodiscard]] constexpr bool empty() const noexcept { return size_ == 0; }
-    [[nodiscard]] constexpr bool full() const noexcept { return size_ == Capacity; }
     [[nodiscard]] constexpr const char* c_str() const noexcept { return text_.data(); }
     [[nodiscard]] constexpr std::string_view view() const noexcept { return {text_.data(), size_}; }
 

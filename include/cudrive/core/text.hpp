@@ -72,4 +72,15 @@ inline std::string clean_source(std::string_view text, std::string_view what,
     return clean;
 }
 
+inline constexpr std::string_view hex_digits = "0123456789abcdef";
+
+inline std::string to_hex(std::string_view bytes) {
+    std::string text;
+    for (const char c : bytes) {
+        text += hex_digits[static_cast<unsigned char>(c) / 16U];
+        text += hex_digits[static_cast<unsigned char>(c) % 16U];
+    }
+    return text;
+}
+
 }  // namespace cudrive::inline v2::detail

@@ -74,6 +74,13 @@ struct call_site {
     /// Throws for an object whose context has been reset.
     [[noreturn, gnu::cold]] void fail_for_reset() const;
 
+    /// Throws for a function of any library, which is unbound or has given `code`. The texts go
+    /// before its name, after its result, and in the error's explanation.
+    [[noreturn, gnu::cold]] void fail_in(const api::entry_point_base& function,
+                                         std::error_code code, std::string_view before = {},
+                                         std::string_view after = {},
+                                         std::string_view explained = {}) const;
+
     [[nodiscard]] std::string subject() const;
 
 private:
@@ -113,16 +120,22 @@ CUDRIVE_OUT_OF_LINE void call_site::refuse_with(std::errc why, text_parts parts)
 CUDRIVE_OUT_OF_LINE void call_site::fail_with(const api::entry_point_base& function,
                                               CUresult result, text_parts more) const {
     const std::string why{explanation().view()};
+    const bool blames = label != nullptr && is_fatal(result);
+    fail_in(function, driver_code(result), join(more), blames ? label->recent_kernels() : "", why);
+}
+
+CUDRIVE_OUT_OF_LINE void call_site::fail_in(const api::entry_point_base& function,
+                                            std::error_code code, std::string_view before,
+                                            std::string_view after,
+                                            std::string_view explained) const {
     std::string_view name = function.name();
     name = name.substr(0, name.find('_'));
     if (!function.available()) {
         throw error{function.failure(), concat(subject(), ": ", function.why_unavailable()), where,
                     name};
     }
-    const std::error_code code = driver_code(result);
-    std::string message = concat(subject(), join(more), ": ", name, " returned ", code.message());
-    if (label != nullptr && is_fatal(result)) message += label->recent_kernels();
-    error failure{code, message, where, name, why};
+    error failure{code, concat(subject(), before, ": ", name, " returned ", code.message(), after),
+                  where, name, explained};
     access::state(failure) = device;
     throw std::move(failure);
 }

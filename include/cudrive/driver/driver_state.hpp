@@ -6,6 +6,7 @@
 #include <cudrive/core/scope_guard.hpp>
 #include <cudrive/driver/explanation.hpp>
 #include <cudrive/driver/extension.hpp>
+#include <cudrive/driver/feature.hpp>
 #include <cudrive/driver/green_contexts.hpp>
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/driver/per_driver.hpp>
@@ -220,10 +221,8 @@ private:
             site.call(cu::DeviceGet, &handle, ordinal);
             table.push_back(
                 std::make_unique<device_state>(*this, status_, names_, ordinal, handle));
-            int pools = 0;
-            site.call(cu::DeviceGetAttribute, &pools, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
-                      handle);
-            table.back()->has_pools = pools != 0;
+            table.back()->has_pools =
+                attribute_of(handle, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, site) != 0;
         }
         return table;
     }

@@ -11,6 +11,13 @@
 
 namespace cudrive::inline v2::detail {
 
+[[nodiscard]] inline int attribute_of(CUdevice device, CUdevice_attribute which,
+                                      const call_site& site) {
+    int value = 0;
+    site.call(cu::DeviceGetAttribute, &value, which, device);
+    return value;
+}
+
 /// Something that not every device can do.
 struct feature {
     std::string_view name;
@@ -32,9 +39,7 @@ CUDRIVE_OUT_OF_LINE void feature::require(CUdevice device, const call_site& site
     if (os::windows && !on_windows) {
         site.refuse(std::errc::not_supported, "Windows does not support ", name);
     }
-    int value = 0;
-    site.call(cu::DeviceGetAttribute, &value, attribute, device);
-    if ((value & bits) == 0) {
+    if ((attribute_of(device, attribute, site) & bits) == 0) {
         site.refuse(std::errc::not_supported, "device ", device, " does not support ", name);
     }
 }

@@ -17,9 +17,6 @@ namespace cudrive::inline v2::detail {
 class [[nodiscard]] operation : public call_site {
 public:
     /// With no context.
-    operation(const driver_status& status, std::string_view action, std::source_location from)
-        : operation{status, {action, no_device, from}, nullptr} {}
-
     operation(const device_state& home, std::string_view action,
               std::source_location from = std::source_location::current())
         : operation{*home.status, {action, home.ordinal, from}, nullptr} {}

@@ -107,6 +107,14 @@ private:
     detail::task_frame::scope guard_;
 };
 
+namespace detail {
+
+inline context_state& primary_of(const device& gpu, std::source_location where) {
+    const context primary{gpu, where};
+    return *access::state(primary);
+}
+
+}  // namespace detail
 }  // namespace cudrive::inline v2
 
 #if CUDRIVE_DEFINITIONS

@@ -4,6 +4,7 @@
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/separate.hpp>
 #include <cudrive/driver/driver_error.hpp>
+#include <cudrive/driver/feature.hpp>
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/arch.hpp>
 #include <cudrive/gpu/device_attributes.hpp>
@@ -64,10 +65,8 @@ public:
     /// Any attribute, as the driver gives it.
     [[nodiscard]] int attribute(
         CUdevice_attribute id, std::source_location where = std::source_location::current()) const {
-        int value = 0;
-        detail::operation{*state_, "reading an attribute", where}.call(
-            detail::cu::DeviceGetAttribute, &value, id, native());
-        return value;
+        return detail::attribute_of(native(), id,
+                                    detail::operation{*state_, "reading an attribute", where});
     }
 
     /// One of `cudrive::device_attributes`, in its own type.
@@ -107,6 +106,7 @@ private:
 
 #if CUDRIVE_DEFINITIONS
 
+#include <cudrive/core/text.hpp>
 #include <cudrive/driver/driver_state.hpp>
 #include <cudrive/lifetime/release_queue.hpp>
 #include <cudrive/loader/errc.hpp>
@@ -165,12 +165,7 @@ CUDRIVE_OUT_OF_LINE std::string device::uuid(std::source_location where) const {
     CUuuid id{};
     detail::operation{*state_, "reading the UUID", where}.call(detail::cu::DeviceGetUuid, &id,
                                                                native());
-    constexpr std::string_view digits = "0123456789abcdef";
-    std::string text;
-    for (const char each : id.bytes) {
-        const auto byte = static_cast<unsigned char>(each);
-        text += {digits[byte / 16U], digits[byte % 16U]};
-    }
+    std::string text = detail::to_hex({std::data(id.bytes), std::size(id.bytes)});
     for (const std::size_t at : {8U, 13U, 18U, 23U}) text.insert(at, 1, '-');
     return text;
 }

@@ -77,6 +77,9 @@ inline constexpr device_attribute<std::size_t> l2_cache_bytes{CU_DEVICE_ATTRIBUT
 /// The greatest `context_limit::persisting_l2_bytes`.
 inline constexpr device_attribute<std::size_t> max_persisting_l2_bytes{
     CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE};
+/// The most bytes that `set_l2_window` takes.
+inline constexpr device_attribute<std::size_t> max_l2_window_bytes{
+    CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE};
 /// The longest pitch of a copy, in bytes.
 inline constexpr device_attribute<std::size_t> max_pitch{CU_DEVICE_ATTRIBUTE_MAX_PITCH};
 /// A texture over linear memory starts at a multiple of this many bytes.

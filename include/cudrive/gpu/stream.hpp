@@ -118,7 +118,7 @@ public:
         return value;
     }
 
-    /// Marks the work queued so far with `point`. One driver call.
+    /// Marks the work queued so far with `point`, in one enqueueing call.
     void record(const event& point,
                 std::source_location where = std::source_location::current()) const {
         detail::stream_operation op{line(), "recording an event", where};

@@ -8,6 +8,7 @@
 #include <cudrive/kernel/detail/kernel_state.hpp>
 #include <cudrive/kernel/detail/launch_arguments.hpp>
 #include <cudrive/kernel/detail/launch_failure.hpp>
+#include <cudrive/kernel/detail/symbols.hpp>
 #include <cudrive/kernel/kernel.hpp>
 #include <cudrive/kernel/launch_config.hpp>
 #include <cudrive/kernel/untyped_kernel.hpp>
@@ -64,21 +65,14 @@ inline CUDA_KERNEL_NODE_PARAMS_v2 kernel_params(const context_state& in,
     return actual.func == loaded || actual.kern == function.native();
 }
 
-/// The same for a typed kernel.
-template <class Signature>
-[[nodiscard]] bool runs_kernel(const graph_node& node, const kernel<Signature>& function,
-                               std::source_location where = std::source_location::current()) {
-    return runs_kernel(node, function.untyped(), where);
-}
-
-/// The name in the compiled code of the kernel that `node` runs, whoever launched that. Throws for
+/// The name in the source of the kernel that `node` runs, whoever launched that. Throws for
 /// another kind of node. Needs a driver for CUDA 12.3.
 [[nodiscard]] inline std::string kernel_name(
     const graph_node& node, std::source_location where = std::source_location::current()) {
     const detail::graph_operation op{detail::ref_of(node).in, "reading a node's kernel", where};
     const char* name = nullptr;
     op.call(detail::cu::FuncGetName, &name, detail::kernel_params_of(node, op).func);
-    return name;
+    return detail::source_name(name);
 }
 
 /// A node that runs an `untyped_kernel`.

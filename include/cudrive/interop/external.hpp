@@ -76,6 +76,11 @@ struct external_memory_options {
     bool dedicated = false;  ///< for one buffer or image alone
 };
 
+/// Where a buffer is in that API's memory.
+struct external_buffer_options {
+    std::size_t offset = 0;  ///< in bytes
+};
+
 /// How an image was made by that API.
 struct external_array_options {
     std::size_t offset = 0;     ///< in bytes
@@ -110,12 +115,13 @@ public:
     /// The size of the allocation.
     [[nodiscard]] std::size_t size_bytes() const noexcept { return bytes_; }
 
-    /// `count` elements of it, from `offset` bytes on, as a buffer like any other. For several
+    /// `count` elements of it, as a buffer like any other. For several
     /// parts, take spans of one buffer: writes through one buffer may not be seen through another.
     template <gpu_element T>
     [[nodiscard]] device_buffer<T> buffer(
-        const stream& home, std::size_t count, std::size_t offset = 0,
+        const stream& home, std::size_t count, external_buffer_options options = {},
         std::source_location where = std::source_location::current()) const {
+        const std::size_t offset = options.offset;
         const auto map = [&](const detail::stream_operation& op, std::size_t bytes) {
             state_->require_valid(op);
             if (offset > bytes_ || bytes > bytes_ - offset || offset % alignof(T) != 0) {

@@ -50,8 +50,8 @@ public:
     gl_object(gl_object&& other) noexcept
         : context_{other.context_}, handle_{std::exchange(other.handle_, nullptr)} {}
 
-    /// Exchanges the two.
-    gl_object& operator=(gl_object&& other) noexcept {
+    /// Ends the registration that it had.
+    gl_object& operator=(gl_object other) noexcept {
         std::swap(context_, other.context_);
         std::swap(handle_, other.handle_);
         return *this;
@@ -83,7 +83,7 @@ protected:
 
     /// Calls `body` with what `describe(op, mapping)` gives, between mapping and unmapping.
     template <class Describe, class Body>
-    void lend(const stream& on, std::source_location where, Describe describe, Body& body) const {
+    void lend(const stream& on, std::source_location where, Describe describe, Body&& body) const {
         const auto mapping = make_ref<gl_mapping>(*context_->device);
         hand_over(cu::GraphicsMapResources, on, *mapping, where);
         const auto give_back = [&] {
@@ -94,7 +94,7 @@ protected:
             const scope_fail even_so{[&] { reporting_errors(give_back); }};
             mapping->mapped_on(timeline_of(on));
             const auto lent = describe(operation{*context_, doing, where}, *mapping);
-            body(lent);
+            std::forward<Body>(body)(lent);
         }
         give_back();
     }
@@ -133,7 +133,7 @@ public:
     /// Calls `body` at once with a span of it. The work that this queues, on any stream,
     /// comes after OpenGL's so far and before OpenGL's later work. The span is then refused.
     template <gpu_element T, std::invocable<const device_span<T>&> Body>
-    void map(const stream& on, Body body,
+    void map(const stream& on, Body&& body,
              std::source_location where = std::source_location::current()) const {
         const auto describe = [&](const detail::call_site& site, detail::resource& mapping) {
             CUdeviceptr address = 0;
@@ -143,7 +143,7 @@ public:
                 static_cast<T*>(detail::to_pointer(address)), bytes / sizeof(T),
                 detail::weak_ref<detail::resource>{&mapping});
         };
-        lend(on, where, describe, body);
+        lend(on, where, describe, std::forward<Body>(body));
     }
 };
 
@@ -165,7 +165,7 @@ public:
 
     /// As `gl_buffer::map`, with a `texel_array`. Throws unless its texels are `T`s.
     template <texel T, std::invocable<const texel_array<T>&> Body>
-    void map(const stream& on, Body body, gl_image_part part = {},
+    void map(const stream& on, Body&& body, gl_image_part part = {},
              std::source_location where = std::source_location::current()) const {
         const auto describe = [&](const detail::call_site& site, detail::resource& mapping) {
             CUarray array = nullptr;
@@ -174,7 +174,7 @@ public:
             return detail::access::make<texel_array<T>>(
                 home_, shape_of(array, detail::format_of<T>(), site), use_, array, mapping);
         };
-        lend(on, where, describe, body);
+        lend(on, where, describe, std::forward<Body>(body));
     }
 
 private:

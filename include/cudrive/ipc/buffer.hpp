@@ -31,10 +31,8 @@ inline ref<memory_block> allocate_exportable(const stream_operation& op, std::si
         // The driver packs smaller allocations into blocks of this size, and exports whole blocks.
         constexpr std::size_t block = std::size_t{2} << 20U;
         CUdeviceptr address = 0;
-        const CUresult result = release_queue::of(*op.context().device).retry_if_short([&] {
-            return try_call(cu::MemAlloc, &address, (bytes + block - 1) / block * block);
-        });
-        if (result != CUDA_SUCCESS) site.fail(cu::MemAlloc, result, " (", bytes, " bytes)");
+        release_queue::of(*op.context().device)
+            .allocate(bytes, site, cu::MemAlloc, &address, (bytes + block - 1) / block * block);
         return address;
     });
     made->shared = memory_block::sharing::by_handle;

@@ -74,7 +74,7 @@ public:
     /// of it. The descriptor stays the caller's, and can be closed at once.
     imported_pool(const device& gpu, int descriptor,
                   std::source_location where = std::source_location::current())
-        : state_{open(context{gpu, where})} {
+        : state_{detail::make_ref<detail::pool_import>(detail::primary_of(gpu, where))} {
         const detail::operation op{*state_->context, "importing a pool", where};
         if (descriptor < 0) {
             op.refuse(std::errc::bad_file_descriptor, "the descriptor is ", descriptor);
@@ -98,10 +98,6 @@ public:
 
 private:
     friend detail::access;
-
-    static detail::ref<detail::pool_import> open(const context& home) {
-        return detail::make_ref<detail::pool_import>(*detail::access::state(home));
-    }
 
     detail::shared_ref<detail::pool_import> state_;
 };

@@ -123,7 +123,8 @@ inline std::span<const std::byte> bytes_of(const kernel_argument& listed) noexce
 namespace cudrive::inline v2 {
 
 CUDRIVE_OUT_OF_LINE void kernel_argument::store(std::span<const std::byte> value) {
-    if (value.size() > small_.size()) return large_.assign(value.data(), value.data() + value.size());
+    if (value.size() > small_.size())
+        return large_.assign(value.data(), value.data() + value.size());
     small_size_ = value.size();
     std::copy_n(value.data(), value.size(), small_.data());
 }

@@ -27,6 +27,7 @@
 #include <mutex>
 #include <source_location>
 #include <system_error>
+#include <type_traits>
 
 namespace cudrive::inline v2::detail {
 
@@ -83,6 +84,15 @@ public:
         if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
         sweep_all();
         return allocate();
+    }
+
+    /// The same for one call that asks for so many bytes. Throws if it fails.
+    template <class... Params>
+    void allocate(std::size_t bytes, const call_site& site,
+                  const api::entry_point<CUresult(Params...)>& function,
+                  std::type_identity_t<Params>... args) {
+        const CUresult result = retry_if_short([&] { return try_call(function, args...); });
+        if (result != CUDA_SUCCESS) site.fail(function, result, " (", bytes, " bytes)");
     }
 
     void retire() noexcept override {

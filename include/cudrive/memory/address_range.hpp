@@ -20,7 +20,8 @@ public:
     /// Reserves `bytes`, rounded up to the device's granularity. That takes none of its memory.
     address_range(const cudrive::device& gpu, std::size_t bytes,
                   std::source_location where = std::source_location::current())
-        : state_{reserve(context{gpu, where}, bytes, where)} {}
+        : state_{detail::make_ref<detail::reservation>(detail::primary_of(gpu, where), bytes,
+                                                       where)} {}
 
     /// The first address.
     [[nodiscard]] CUdeviceptr native() const noexcept { return state_->start; }
@@ -35,11 +36,6 @@ public:
 
 private:
     friend detail::access;
-
-    static detail::ref<detail::reservation> reserve(const context& home, std::size_t bytes,
-                                                    std::source_location where) {
-        return detail::make_ref<detail::reservation>(*detail::access::state(home), bytes, where);
-    }
 
     detail::shared_ref<detail::reservation> state_;
 };

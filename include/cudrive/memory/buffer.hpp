@@ -23,8 +23,6 @@ namespace cudrive::inline v2 {
 template <gpu_element T, memory_kind Kind>
     requires(!std::is_const_v<T>)
 class basic_buffer : public detail::buffer_interface<basic_buffer<T, Kind>, T, Kind> {
-    static constexpr bool on_host = Kind != memory_kind::device;
-
 public:
     /// An empty buffer with no stream, as a moved-from one is.
     basic_buffer() = default;
@@ -59,20 +57,6 @@ public:
 
     /// The number of elements.
     [[nodiscard]] std::size_t size() const noexcept { return state_.bytes() / sizeof(T); }
-
-    // clang-format off
-    /// A pinned or managed buffer is a contiguous range for the host as well.
-    [[nodiscard]] T* begin() noexcept requires on_host { return data(); }
-    [[nodiscard]] const T* begin() const noexcept requires on_host { return data(); }
-
-    /// The end of that range.
-    [[nodiscard]] T* end() noexcept requires on_host { return data() + size(); }
-    [[nodiscard]] const T* end() const noexcept requires on_host { return data() + size(); }
-
-    /// An element of that range, unchecked.
-    T& operator[](std::size_t index) noexcept requires on_host { return data()[index]; }
-    const T& operator[](std::size_t index) const noexcept requires on_host { return data()[index]; }
-    // clang-format on
 
 private:
     friend detail::access;

@@ -78,8 +78,8 @@ void copy_and_wait(const stream& on, From& from, To& to, std::source_location wh
 
 }  // namespace detail
 
-/// Queues a copy between device or pinned memory of equal size, with one driver call. Ordinary host
-/// memory goes through `copy_blocking`, `io::upload` or `io::download`.
+/// Queues a copy between device or pinned memory of equal size, in one enqueueing call. Ordinary
+/// host memory goes through `copy_blocking`, `io::upload` or `io::download`.
 template <gpu_memory From, gpu_memory To>
     requires copyable_to<From, To>
 void copy(const stream& on, From&& from, To&& to,

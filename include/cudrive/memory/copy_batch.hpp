@@ -42,7 +42,7 @@ inline void require_independent(const copy_list& copies, const call_site& site) 
     for (const extent& each : extents) {
         if (each.start < (each.written ? used_up_to : written_up_to)) {
             site.refuse(std::errc::invalid_argument,
-                        "one copy writes memory that another uses, and a batch has no order");
+                        "one copy writes memory that another uses, and they have no order");
         }
         used_up_to = std::max(used_up_to, each.end);
         if (each.written) written_up_to = each.end;
@@ -79,7 +79,7 @@ private:
 /// enqueueing call from CUDA 12.8 on; before it, in a capture or on the legacy stream, one each.
 inline void copy_batch(const stream& on, std::span<const copy_item> items,
                        std::source_location where = std::source_location::current()) {
-    detail::stream_operation op{detail::timeline_of(on), "copying a batch", where};
+    detail::stream_operation op{detail::timeline_of(on), "making several copies", where};
     detail::copy_list copies;
     for (const copy_item& item : items) {
         const auto& [each, from, to] = detail::access::state(item);

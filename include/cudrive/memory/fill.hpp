@@ -77,7 +77,7 @@ auto submit_fill(Target& target, Memory& memory, const element_of<Memory>& value
 
 }  // namespace detail
 
-/// Queues setting every element to `value`. That is one driver call if the value's bytes repeat
+/// Queues setting every element to `value`. That is one enqueueing call if the value's bytes repeat
 /// every four, as zeros do; otherwise one for each four bytes of it, and about log2(size) copies.
 template <gpu_memory Memory>
     requires(!std::is_const_v<detail::element_of<Memory>>)

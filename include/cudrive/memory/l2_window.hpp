@@ -43,8 +43,7 @@ void set_l2_window(const stream& on, Memory&& memory, l2_window_options options 
                    std::source_location where = std::source_location::current()) {
     const detail::stream_operation op{detail::timeline_of(on), "setting an L2 window", where};
     (void)detail::valid_resource_of(memory, op);
-    const auto most = static_cast<std::size_t>(on.device().attribute(
-        device_attribute<int>{CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE}, where));
+    const std::size_t most = on.device().attribute(device_attributes::max_l2_window_bytes, where);
     if (memory.size_bytes() > most) {
         op.refuse(std::errc::value_too_large, "it has ", memory.size_bytes(),
                   " bytes, and the device takes ", most);

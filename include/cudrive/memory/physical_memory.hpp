@@ -25,10 +25,8 @@ struct physical_state final : handle_resource<CUmemGenericAllocationHandle> {
         const virtual_operation op{home, "creating physical memory", where};
         bytes = op.whole_granules(wanted, op.granularity());
         const CUmemAllocationProp properties = op.properties();
-        const CUresult result = release_queue::of(*home.device).retry_if_short([&] {
-            return try_call(cu::MemCreate, &handle, bytes, &properties, 0);
-        });
-        if (result != CUDA_SUCCESS) op.fail(cu::MemCreate, result, " (", bytes, " bytes)");
+        release_queue::of(*home.device)
+            .allocate(bytes, op, cu::MemCreate, &handle, bytes, &properties, 0);
         own(cu::MemRelease);
         outlasts_reset = true;
     }
@@ -45,8 +43,7 @@ public:
     /// The bytes that sizes and offsets on this device come in, such as 2 MiB.
     [[nodiscard]] static std::size_t granularity(
         const cudrive::device& gpu, std::source_location where = std::source_location::current()) {
-        const context home{gpu, where};
-        return detail::virtual_operation{*detail::access::state(home), "reading the granularity",
+        return detail::virtual_operation{detail::primary_of(gpu, where), "reading the granularity",
                                          where}
             .granularity();
     }
@@ -54,7 +51,8 @@ public:
     /// Uninitialised memory of `bytes`, rounded up to the granularity. It is not from a pool.
     physical_memory(const cudrive::device& gpu, std::size_t bytes,
                     std::source_location where = std::source_location::current())
-        : state_{create(context{gpu, where}, bytes, where)} {}
+        : state_{detail::make_ref<detail::physical_state>(detail::primary_of(gpu, where), bytes,
+                                                          where)} {}
 
     /// The driver's handle.
     [[nodiscard]] CUmemGenericAllocationHandle native() const noexcept { return state_->handle; }
@@ -68,11 +66,6 @@ public:
     }
 
 private:
-    static detail::ref<detail::physical_state> create(const context& home, std::size_t bytes,
-                                                      std::source_location where) {
-        return detail::make_ref<detail::physical_state>(*detail::access::state(home), bytes, where);
-    }
-
     detail::shared_ref<detail::physical_state> state_;
 };
 

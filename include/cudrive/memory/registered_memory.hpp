@@ -76,18 +76,6 @@ public:
     /// The number of elements.
     [[nodiscard]] std::size_t size() const noexcept { return range_ ? std::size(*range_) : 0; }
 
-    /// It is a contiguous range for the host as well.
-    [[nodiscard]] element_type* begin() noexcept { return data(); }
-    [[nodiscard]] const element_type* begin() const noexcept { return data(); }
-
-    /// The end of that range.
-    [[nodiscard]] element_type* end() noexcept { return data() + size(); }
-    [[nodiscard]] const element_type* end() const noexcept { return data() + size(); }
-
-    /// An element, unchecked.
-    element_type& operator[](std::size_t index) noexcept { return data()[index]; }
-    const element_type& operator[](std::size_t index) const noexcept { return data()[index]; }
-
 private:
     friend detail::access;
 

@@ -26,10 +26,11 @@ concept word_memory =
 
 /// What `wait_value` waits for the element to be, compared with its value.
 enum class value_comparison : std::uint8_t {
-    at_least,      ///< their difference, taken as signed, is not negative: a counter may wrap
-    equal,         ///< the same
-    any_bit_set,   ///< it has one of the value's bits
-    any_bit_clear  ///< it lacks one of the value's bits
+    /// Their difference, taken as signed, is not negative: a counter may wrap.
+    at_least = CU_STREAM_WAIT_VALUE_GEQ,
+    equal = CU_STREAM_WAIT_VALUE_EQ,          ///< the same
+    any_bit_set = CU_STREAM_WAIT_VALUE_AND,   ///< it has one of the value's bits
+    any_bit_clear = CU_STREAM_WAIT_VALUE_NOR  ///< it lacks one of the value's bits
 };
 
 /// Where `write_value` writes.
@@ -80,19 +81,10 @@ void enqueue_on_word(const Narrow& narrow, const Wide& wide, stream_operation& o
     }
 }
 
-constexpr CUstreamWaitValue_flags wait_flags(value_comparison until) noexcept {
-    switch (until) {
-        case value_comparison::equal: return CU_STREAM_WAIT_VALUE_EQ;
-        case value_comparison::any_bit_set: return CU_STREAM_WAIT_VALUE_AND;
-        case value_comparison::any_bit_clear: return CU_STREAM_WAIT_VALUE_NOR;
-        default: return CU_STREAM_WAIT_VALUE_GEQ;
-    }
-}
-
 }  // namespace detail
 
-/// Queues setting one element. Whoever sees it also sees what the stream wrote before. One driver
-/// call.
+/// Queues setting one element. Whoever sees it also sees what the stream wrote before. It is one
+/// enqueueing call.
 template <word_memory Memory>
     requires(!std::is_const_v<detail::element_of<Memory>>)
 void write_value(const stream& on, Memory&& memory, detail::element_of<Memory> value,
@@ -120,7 +112,7 @@ void wait_value(const stream& on, const Memory& memory, detail::element_of<Memor
     // For a clear bit, the driver takes the bits to ignore.
     const auto bits = static_cast<std::uint64_t>(clear ? ~value : value);
     detail::enqueue_on_word(detail::cu::StreamWaitValue32, detail::cu::StreamWaitValue64, op,
-                            memory, options.index, bits, detail::wait_flags(options.until),
+                            memory, options.index, bits, static_cast<unsigned>(options.until),
                             /*writes=*/false);
 }
 

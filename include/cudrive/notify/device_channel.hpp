@@ -53,8 +53,7 @@ public:
     /// An open channel. It never waits for the GPU.
     explicit device_channel(const device& gpu, device_channel_options options = {},
                             std::source_location where = std::source_location::current()) {
-        const context primary{gpu, where};
-        detail::context_state& home = *detail::access::state(primary);
+        detail::context_state& home = detail::primary_of(gpu, where);
         const detail::operation op{home, "making a device channel", where};
         if (options.capacity == 0 || options.capacity > options.largest_capacity) {
             op.refuse(std::errc::invalid_argument, "its capacity must be from 1 to ",

@@ -28,8 +28,8 @@ public:
         return elapsed(state_.start, state_.end, where);
     }
 
-    /// The event at its end, for `wait` or `synchronize`.
-    [[nodiscard]] event end() const noexcept { return state_.end; }
+    /// The event at its end, for `wait`, `query` or `synchronize`.
+    [[nodiscard]] event end_event() const noexcept { return state_.end; }
 
 private:
     friend detail::access;

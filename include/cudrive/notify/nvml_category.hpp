@@ -34,18 +34,8 @@ namespace detail::nvml {
 
 /// Throws unless `outcome`, which `function` gave, is success.
 inline void check(const call_site& site, const api::entry_point_base& function, result outcome) {
-    if (outcome == result::success) return;
-    std::string_view name = function.name();
-    name = name.substr(0, name.find('_'));
-    if (!function.available()) {
-        throw error{function.failure(), concat(site.subject(), ": ", function.why_unavailable()),
-                    site.where, name};
-    }
-    const std::error_code code{static_cast<int>(outcome), nvml_category()};
-    error failure{code, concat(site.subject(), ": ", name, " returned ", code.message()),
-                  site.where, name};
-    access::state(failure) = site.device;
-    throw std::move(failure);
+    if (outcome != result::success)
+        site.fail_in(function, {static_cast<int>(outcome), nvml_category()});
 }
 
 }  // namespace detail::nvml

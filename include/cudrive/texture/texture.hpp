@@ -80,8 +80,9 @@ private:
               const detail::sampled& source, const detail::call_site& site) {
         const CUDA_TEXTURE_DESC sampling =
             detail::describe_sampling(options, memory.resType, source, site);
-        handle_ = create(site, detail::valid_resource_of(over, site), 0, detail::cu::TexObjectCreate,
-                         detail::cu::TexObjectDestroy, &memory, &sampling, nullptr);
+        handle_ =
+            create(site, detail::valid_resource_of(over, site), 0, detail::cu::TexObjectCreate,
+                   detail::cu::TexObjectDestroy, &memory, &sampling, nullptr);
     }
 
     CUtexObject handle_ = 0;

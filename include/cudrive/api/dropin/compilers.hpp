@@ -57,13 +57,18 @@ using linked_nvjitlink = as_if_linked<nvjitlink_spec, nvjitlink_files>;
 // may not be the release of cuda.h: `::name` then finds a placeholder, and linking is as it was.
 namespace cudrive_placeholders {}
 using namespace cudrive_placeholders;  // NOLINT(*-using-namespace)
-#define CUDRIVE_FUNCTION(name)       \
-    namespace cudrive_placeholders { \
-    nvJitLinkResult name();          \
-    }                                \
-    CUDRIVE_DETAIL_DEFINE(name, linked_nvjitlink::call, decltype(::name))
 #include <cudrive/api/generated/nvjitlink_exports.inc>
+#ifdef CUDRIVE_DETAIL_NVJITLINK_EXPORT
+#define CUDRIVE_DETAIL_DEFINE_EXPORT(name) \
+    namespace cudrive_placeholders {       \
+    nvJitLinkResult name();                \
+    }                                      \
+    CUDRIVE_DETAIL_DEFINE(name, linked_nvjitlink::call, decltype(::name))
+#define CUDRIVE_FUNCTION(name) CUDRIVE_DETAIL_DEFINE_EXPORT(CUDRIVE_DETAIL_NVJITLINK_EXPORT(name))
+#include <cudrive/api/generated/nvjitlink.inc>
 #undef CUDRIVE_FUNCTION
+#undef CUDRIVE_DETAIL_DEFINE_EXPORT
+#endif
 #if CUDA_VERSION >= 12030
 CUDRIVE_DETAIL_DEFINE(nvJitLinkVersion, linked_nvjitlink::call, decltype(nvJitLinkVersion))
 #endif

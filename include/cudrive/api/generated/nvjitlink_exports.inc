@@ -1,248 +1,33 @@
-// The exports behind nvJitLink.h, for the drop-in header.
-// Written by tools/generate_api.py. Define CUDRIVE_FUNCTION(name), then include this.
-
+// The export behind a function of nvJitLink.h, for the drop-in header.
+// Written by tools/generate_api.py.
 #if CUDA_VERSION / 10 == 1200
-CUDRIVE_FUNCTION(__nvJitLinkAddData_12_0)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_12_0)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_12_0)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_12_0)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_12_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_12_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_12_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_12_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_12_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_12_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_12_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_12_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_12_0)
-#endif
-
-#if CUDA_VERSION / 10 == 1201
-CUDRIVE_FUNCTION(__nvJitLinkAddData_12_1)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_12_1)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_12_1)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_12_1)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_12_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_12_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_12_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_12_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_12_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_12_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_12_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_12_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_12_1)
-#endif
-
-#if CUDA_VERSION / 10 == 1202
-CUDRIVE_FUNCTION(__nvJitLinkAddData_12_2)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_12_2)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_12_2)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_12_2)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_12_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_12_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_12_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_12_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_12_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_12_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_12_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_12_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_12_2)
-#endif
-
-#if CUDA_VERSION / 10 == 1203
-CUDRIVE_FUNCTION(__nvJitLinkAddData_12_3)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_12_3)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_12_3)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_12_3)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_12_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_12_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_12_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_12_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_12_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_12_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_12_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_12_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_12_3)
-#endif
-
-#if CUDA_VERSION / 10 == 1204
-CUDRIVE_FUNCTION(__nvJitLinkAddData_12_4)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_12_4)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_12_4)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_12_4)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_12_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_12_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_12_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_12_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_12_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_12_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_12_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_12_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_12_4)
-#endif
-
-#if CUDA_VERSION / 10 == 1205
-CUDRIVE_FUNCTION(__nvJitLinkAddData_12_5)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_12_5)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_12_5)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_12_5)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_12_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_12_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_12_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_12_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_12_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_12_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_12_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_12_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_12_5)
-#endif
-
-#if CUDA_VERSION / 10 == 1206
-CUDRIVE_FUNCTION(__nvJitLinkAddData_12_6)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_12_6)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_12_6)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_12_6)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_12_6)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_12_6)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_12_6)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_12_6)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_12_6)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_12_6)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_12_6)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_12_6)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_12_6)
-#endif
-
-#if CUDA_VERSION / 10 == 1208
-CUDRIVE_FUNCTION(__nvJitLinkAddData_12_8)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_12_8)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_12_8)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_12_8)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_12_8)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_12_8)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_12_8)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_12_8)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_12_8)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_12_8)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_12_8)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_12_8)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_12_8)
-#endif
-
-#if CUDA_VERSION / 10 == 1209
-CUDRIVE_FUNCTION(__nvJitLinkAddData_12_9)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_12_9)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_12_9)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_12_9)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_12_9)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_12_9)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_12_9)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_12_9)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_12_9)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_12_9)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_12_9)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_12_9)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_12_9)
-#endif
-
-#if CUDA_VERSION / 10 == 1300
-CUDRIVE_FUNCTION(__nvJitLinkAddData_13_0)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_13_0)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_13_0)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_13_0)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_13_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_13_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_13_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_13_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_13_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_13_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_13_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_13_0)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_13_0)
-#endif
-
-#if CUDA_VERSION / 10 == 1301
-CUDRIVE_FUNCTION(__nvJitLinkAddData_13_1)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_13_1)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_13_1)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_13_1)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_13_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_13_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_13_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_13_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_13_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_13_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_13_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_13_1)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_13_1)
-#endif
-
-#if CUDA_VERSION / 10 == 1302
-CUDRIVE_FUNCTION(__nvJitLinkAddData_13_2)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_13_2)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_13_2)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_13_2)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_13_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_13_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_13_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_13_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_13_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_13_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_13_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_13_2)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_13_2)
-#endif
-
-#if CUDA_VERSION / 10 == 1303
-CUDRIVE_FUNCTION(__nvJitLinkAddData_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedLTOIRSize_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedLTOIR_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_13_3)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_13_3)
-#endif
-
-#if CUDA_VERSION / 10 == 1304
-CUDRIVE_FUNCTION(__nvJitLinkAddData_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedLTOIRSize_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedLTOIR_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_13_4)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_13_4)
-#endif
-
-#if CUDA_VERSION / 10 == 1305
-CUDRIVE_FUNCTION(__nvJitLinkAddData_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkAddFile_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkComplete_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkCreate_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkDestroy_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLogSize_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetErrorLog_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLogSize_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetInfoLog_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubinSize_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedCubin_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedLTOIRSize_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedLTOIR_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtxSize_13_5)
-CUDRIVE_FUNCTION(__nvJitLinkGetLinkedPtx_13_5)
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_12_0
+#elif CUDA_VERSION / 10 == 1201
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_12_1
+#elif CUDA_VERSION / 10 == 1202
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_12_2
+#elif CUDA_VERSION / 10 == 1203
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_12_3
+#elif CUDA_VERSION / 10 == 1204
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_12_4
+#elif CUDA_VERSION / 10 == 1205
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_12_5
+#elif CUDA_VERSION / 10 == 1206
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_12_6
+#elif CUDA_VERSION / 10 == 1208
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_12_8
+#elif CUDA_VERSION / 10 == 1209
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_12_9
+#elif CUDA_VERSION / 10 == 1300
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_13_0
+#elif CUDA_VERSION / 10 == 1301
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_13_1
+#elif CUDA_VERSION / 10 == 1302
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_13_2
+#elif CUDA_VERSION / 10 == 1303
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_13_3
+#elif CUDA_VERSION / 10 == 1304
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_13_4
+#elif CUDA_VERSION / 10 == 1305
+#define CUDRIVE_DETAIL_NVJITLINK_EXPORT(name) __##name##_13_5
 #endif

@@ -5,6 +5,7 @@
 #include <cudrive/core/access.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/driver/driver_state.hpp>
+#include <cudrive/driver/feature.hpp>
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/context.hpp>
 #include <cudrive/kernel/detail/kernel_state.hpp>
@@ -32,10 +33,9 @@ struct own_kernels {
           board{&words} {
         // Where the host cannot share managed memory with a running GPU, as under WSL, it takes a
         // call to the driver to hand that back, and even to be sure that the work starts.
-        int shares = 0;
-        operation{primary, "reading an attribute", where}.call(
-            cu::DeviceGetAttribute, &shares, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
-            primary.device->handle);
+        const int shares =
+            attribute_of(primary.device->handle, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+                         operation{primary, "reading an attribute", where});
         words_suffice = shares != 0 && fill.knows_parameters;
     }
 

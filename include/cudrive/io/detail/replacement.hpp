@@ -1,10 +1,10 @@
 #pragma once
 
-#include <cudrive/core/os/process.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/immovable.hpp>
 #include <cudrive/core/os/file.hpp>
 #include <cudrive/core/os/path.hpp>
+#include <cudrive/core/os/process.hpp>
 
 #include <atomic>
 #include <filesystem>

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cudrive/memory/detail/stranded_memory.hpp>
 #include <cudrive/core/scope_guard.hpp>
 #include <cudrive/ipc/detail/ticket.hpp>
 #include <cudrive/lifetime/handle_resource.hpp>
@@ -8,6 +7,7 @@
 #include <cudrive/lifetime/stream_operation.hpp>
 #include <cudrive/memory/detail/memory_block.hpp>
 #include <cudrive/memory/detail/memory_sources.hpp>
+#include <cudrive/memory/detail/stranded_memory.hpp>
 
 #include <cuda.h>
 

@@ -4,6 +4,7 @@
 #include <cudrive/core/immortal.hpp>
 #include <cudrive/core/immovable.hpp>
 #include <cudrive/core/process.hpp>
+#include <cudrive/core/scope_guard.hpp>
 #include <cudrive/jit/cache_limits.hpp>
 #include <cudrive/jit/detail/cache_entry.hpp>
 #include <cudrive/jit/detail/disk_cache.hpp>
@@ -62,7 +63,12 @@ public:
         jobs_.emplace(key, mine);
         lock.unlock();
 
-        const job_guard guard{*this, key, *mine};
+        const scope_exit end_job{[&] {
+            const std::lock_guard ending{mutex_};
+            mine->ended = true;
+            jobs_.erase(key);
+            job_ended_.notify_all();
+        }};
         const disk_cache<Deferred> files = disk();
         shared_code content = files.load(key);
         const bool hit = content != nullptr;
@@ -118,24 +124,6 @@ private:
     struct job {
         shared_code result;
         bool ended = false;
-    };
-
-    class job_guard : immovable {
-    public:
-        job_guard(code_cache& cache, const std::string& key, job& running) noexcept
-            : cache_{&cache}, key_{&key}, job_{&running} {}
-
-        ~job_guard() {
-            const std::lock_guard lock{cache_->mutex_};
-            job_->ended = true;
-            cache_->jobs_.erase(*key_);
-            cache_->job_ended_.notify_all();
-        }
-
-    private:
-        code_cache* cache_;
-        const std::string* key_;
-        job* job_;
     };
 
     std::mutex mutex_;

@@ -1,13 +1,14 @@
 #pragma once
 
-#include <cudrive/core/os/process.hpp>
 #include <cudrive/core/error.hpp>
 #include <cudrive/core/file.hpp>
 #include <cudrive/core/os/file.hpp>
 #include <cudrive/core/os/path.hpp>
 #include <cudrive/core/os/private_folder.hpp>
+#include <cudrive/core/os/process.hpp>
 #include <cudrive/core/os/types.hpp>
 #include <cudrive/core/scope_guard.hpp>
+#include <cudrive/core/text.hpp>
 #include <cudrive/jit/detail/cache_entry.hpp>
 #include <cudrive/jit/detail/sha256.hpp>
 

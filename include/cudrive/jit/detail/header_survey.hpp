@@ -14,6 +14,7 @@
 #include <cudrive/jit/detail/nvrtc_program.hpp>
 #include <cudrive/jit/detail/standard_headers.hpp>
 #include <cudrive/jit/detail/toolkit_headers.hpp>
+#include <cudrive/jit/installation.hpp>
 
 #include <algorithm>
 #include <cstddef>
@@ -29,11 +30,6 @@
 #include <vector>
 
 namespace cudrive::inline v2::detail {
-
-inline std::string working_folder() {
-    const os::path_text path = os::real_path(".");
-    return path.empty() ? "." : path.c_str();
-}
 
 /// Follows a source's includes as NVRTC will: headers in memory by their exact names, then for a
 /// quoted name the includer's folder, then the search path. Our standard headers come between the
@@ -86,7 +82,7 @@ public:
             for (; scanned_ < texts_.size(); ++scanned_) scan(texts_[scanned_]);
             find_what_the_toolkit_seeks();
         } while (scanned_ < texts_.size());
-        if (line.records_working_folder || needs_cleaning_) key_.add(working_folder());
+        if (line.records_working_folder || needs_cleaning_) key_.add(resolved("."));
         if (!toolkit_reach_.state.empty()) key_.add(toolkit_reach_.state);
     }
 
@@ -161,7 +157,7 @@ private:
     }
 
     static std::string in_full(const std::string& path) {
-        return os::is_absolute(path) ? path : working_folder() + '/' + path;
+        return os::is_absolute(path) ? path : resolved(".") + '/' + path;
     }
 
     static std::string name_in_memory(const text& file) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cudrive/api/nvjitlink.hpp>
+#include <cudrive/jit/detail/tool_call.hpp>
 #include <cudrive/loader/errc.hpp>
 
 #include <string>

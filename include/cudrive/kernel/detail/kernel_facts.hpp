@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cudrive/driver/feature.hpp>
 #include <cudrive/driver/operation.hpp>
 #include <cudrive/gpu/device_attributes.hpp>
 #include <cudrive/kernel/detail/kernel_state.hpp>
@@ -48,9 +49,7 @@ public:
 
     template <class Value>
     [[nodiscard]] Value get(device_attribute<Value> which) const {
-        int value = 0;
-        site_.call(cu::DeviceGetAttribute, &value, which.id, device_);
-        return static_cast<Value>(value);
+        return static_cast<Value>(attribute_of(device_, which.id, site_));
     }
 
     template <class Value>

@@ -102,10 +102,8 @@ template <class Function, class... More>
                                                    const Function& allocate, More... more) {
     return make_ref<standalone_block>(op, bytes, cu::MemFree, [&](const call_site& site) {
         CUdeviceptr address = 0;
-        const CUresult result = release_queue::of(*op.context().device).retry_if_short([&] {
-            return try_call(allocate, &address, bytes, more...);
-        });
-        if (result != CUDA_SUCCESS) site.fail(allocate, result, " (", bytes, " bytes)");
+        release_queue::of(*op.context().device)
+            .allocate(bytes, site, allocate, &address, bytes, more...);
         return address;
     });
 }

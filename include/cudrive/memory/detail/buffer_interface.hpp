@@ -15,6 +15,8 @@ namespace cudrive::inline v2::detail {
 /// What follows from the `data()`, `size()` and `used_resource()` of something that owns memory.
 template <class Owner, class T, memory_kind Kind>
 class buffer_interface {
+    static constexpr bool on_host = Kind != memory_kind::device;
+
 public:
     using value_type = basic_span<T, Kind>::value_type;  ///< the element
 
@@ -58,6 +60,20 @@ public:
                              std::source_location where = std::source_location::current()) const {
         return span().first(count, where);
     }
+
+    // clang-format off
+    /// Pinned or managed memory is a contiguous range for the host as well.
+    [[nodiscard]] T* begin() noexcept requires on_host { return owner().data(); }
+    [[nodiscard]] const T* begin() const noexcept requires on_host { return owner().data(); }
+
+    /// The end of that range.
+    [[nodiscard]] T* end() noexcept requires on_host { return begin() + owner().size(); }
+    [[nodiscard]] const T* end() const noexcept requires on_host { return begin() + owner().size(); }
+
+    /// An element of that range, unchecked.
+    T& operator[](std::size_t at) noexcept requires on_host { return begin()[at]; }
+    const T& operator[](std::size_t at) const noexcept requires on_host { return begin()[at]; }
+    // clang-format on
 
     /// Counts as a use on `other`, for work that gets only its `data()`. Threads may call it at
     /// once.

@@ -2,7 +2,6 @@
 /// graph allocates it anew.
 #pragma once
 
-#include <cudrive/memory/detail/stranded_memory.hpp>
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/core/immortal.hpp>
 #include <cudrive/driver/address.hpp>
@@ -11,6 +10,7 @@
 #include <cudrive/lifetime/stream_operation.hpp>
 #include <cudrive/memory/detail/memory_block.hpp>
 #include <cudrive/memory/detail/pool_ref.hpp>
+#include <cudrive/memory/detail/stranded_memory.hpp>
 
 #include <cuda.h>
 

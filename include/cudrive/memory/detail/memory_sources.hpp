@@ -1,13 +1,13 @@
 /// The kinds of `memory_block`.
 #pragma once
 
-#include <cudrive/memory/detail/stranded_memory.hpp>
 #include <cudrive/core/error_handler.hpp>
 #include <cudrive/driver/address.hpp>
 #include <cudrive/lifetime/stream_operation.hpp>
 #include <cudrive/memory/detail/memory_block.hpp>
 #include <cudrive/memory/detail/pinned_store.hpp>
 #include <cudrive/memory/detail/pool_ref.hpp>
+#include <cudrive/memory/detail/stranded_memory.hpp>
 
 #include <cuda.h>
 

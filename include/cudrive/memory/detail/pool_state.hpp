@@ -197,7 +197,8 @@ private:
         if (result != CUDA_SUCCESS) {
             reused->bytes > 0 ? queued_.add(*reused, *wanted.line) : refund(wanted.bytes);
         } else if (reused->bytes > 0 && after > before && address != reused->start) {
-            used_ += reused->bytes;  // the driver has taken new memory, so the piece is still queued
+            used_ +=
+                reused->bytes;  // the driver has taken new memory, so the piece is still queued
             queued_.add(*reused, *wanted.line);
         }
         if (result == CUDA_SUCCESS && after > before && after - std::min(after, limit) > granule)

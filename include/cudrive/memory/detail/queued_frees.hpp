@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <atomic>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/lifetime/checkpoints.hpp>
 #include <cudrive/lifetime/counted.hpp>
@@ -10,12 +8,14 @@
 #include <cuda.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
 #include <list>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -42,7 +42,8 @@ public:
     /// no thread is refused for having seen them in both.
     explicit queued_frees(std::atomic<std::size_t>& used) noexcept : used_{&used} {}
 
-    /// For a buffer whose free `line` has been given. If this fails, the limit is laxer for a while.
+    /// For a buffer whose free `line` has been given. If this fails, the limit is laxer for a
+    /// while.
     [[gnu::noinline]] void add(piece freed, timeline& line) noexcept {
         std::unique_lock lock{mutex_, std::defer_lock};
         try {

@@ -100,9 +100,8 @@ private:
     [[nodiscard]] unsigned flags_for(bool read_only, const call_site& site) const {
         const CUdevice device = context_->device->handle;
         registered_host_memory.require(device, site);
-        int can_protect = 0;
-        site.call(cu::DeviceGetAttribute, &can_protect,
-                  CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, device);
+        const int can_protect =
+            attribute_of(device, CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, site);
         constexpr unsigned usual = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
         // Without this flag, only pages that the host can write may be registered.
         return read_only && can_protect != 0 ? usual | CU_MEMHOSTREGISTER_READ_ONLY : usual;
