@@ -11,6 +11,7 @@
 #include "support/simulator.hpp"
 #include "support/test.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -58,6 +59,7 @@ DRIVER_TEST("a limited pool holds no more than that, however many busy streams a
     const memory_pool pool{r.gpu, {.limit = 128 * mib}};
     std::vector<stream> streams{r.stream, r.other, stream{r.gpu}, stream{r.gpu}};
     std::mt19937 random{3};  // NOLINT(cert-msc*): the same each time
+    std::size_t most_held = 0;
     const auto granted_of_300 = [&](auto size) {
         int granted = 0;
         for (int i = 0; i < 300; ++i) {
@@ -65,6 +67,7 @@ DRIVER_TEST("a limited pool holds no more than that, however many busy streams a
             try {
                 const device_buffer<char> scratch{on, size(), pool};
                 launch(on, r.run.dawdle, {}, 1'000'000ULL);
+                most_held = std::max(most_held, pool.stats().reserved);
                 ++granted;
             } catch (const error& refused) {
                 CHECK(refused.is_out_of_memory());
@@ -76,8 +79,10 @@ DRIVER_TEST("a limited pool holds no more than that, however many busy streams a
     CHECK(granted_of_300([] { return 60 * mib; }) > 30);
     CHECK(pool.stats().peak_reserved <= (128 * mib) + pool_granule);
 
-    CHECK(granted_of_300([&] { return 1 + (random() % (100 * mib)); }) > 30);
-    CHECK(pool.stats().peak_reserved <= (128 * mib) + pool_granule);
+    // About one round in four leaves the room in pieces.
+    for (int round = 0; round < (test::simulated() ? 1 : 20); ++round)
+        CHECK(granted_of_300([&] { return 1 + (random() % (100 * mib)); }) > 30);
+    CHECK(most_held <= (128 * mib) + pool_granule);
 }
 
 DRIVER_TEST("a larger buffer at the limit waits for its stream, and the pool does not grow") {

@@ -90,7 +90,7 @@ private:
         if (!entered) return dispose_when_able();
         reporting_errors([&] {
             const relaxed_capture relaxed;
-            const scope_exit refund{[&] { pool_->refund(data, bytes_, home()); }};
+            const scope_exit refund{[&] { pool_->budget.refund(data, bytes_, home()); }};
             const stream_lock::guard until_freed = std::move(entered);
             pool_.free(data, home().context(), home().handle(), freeing());
         });
@@ -115,7 +115,7 @@ private:
                 });
                 owed_free_ = std::move(outcome);
                 const relaxed_capture relaxed;
-                pool_->refund(data, bytes_, home());
+                pool_->budget.refund(data, bytes_, home());
             } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): `release` frees it
             }
         }
@@ -136,16 +136,17 @@ private:
 
     void release() override {
         if (stranded() && !(owed_free_ && owed_free_->made)) {
-            const scope_exit refund{[&] { pool_->refund(owed_free_ ? 0 : bytes_); }};
+            const scope_exit refund{[&] { pool_->budget.refund(owed_free_ ? 0 : bytes_); }};
             return free_stranded(*pool_.device, device_address(data));
         }
         if (owed_free_ && owed_free_->failure) std::rethrow_exception(owed_free_->failure);
         if (owed_free_) return;
-        const scope_exit refund{[&] { pool_->refund(bytes_); }};
+        const scope_exit refund{[&] { pool_->budget.refund(bytes_); }};
         context_state& context = home().context();
         CUstream idle = context.private_stream(freeing());
         pool_.free(data, context, idle, freeing());
-        if (pool_->limited()) freeing().call(cu::StreamSynchronize, idle);  // which collects it
+        if (pool_->budget.limited())
+            freeing().call(cu::StreamSynchronize, idle);  // which collects it
     }
 
     call_site freeing() noexcept {

@@ -51,7 +51,7 @@ struct owned_pool final : resource {
         void* memory = pool.allocate(bytes, own_stream, nullptr, site);
         const CUresult result = try_call(cu::StreamSynchronize, own_stream);
         if (result != CUDA_SUCCESS) {
-            pool.refund(bytes);
+            pool.budget.refund(bytes);
             cu::MemFreeAsync(device_address(memory), own_stream);
         }
         site.check(cu::StreamSynchronize, result);

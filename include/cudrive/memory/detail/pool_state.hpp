@@ -2,7 +2,6 @@
 
 #include <cudrive/core/publish.hpp>
 #include <cudrive/core/scope_guard.hpp>
-#include <cudrive/driver/address.hpp>
 #include <cudrive/driver/call_site.hpp>
 #include <cudrive/driver/device_state.hpp>
 #include <cudrive/driver/extension.hpp>
@@ -12,19 +11,15 @@
 #include <cudrive/lifetime/release_queue.hpp>
 #include <cudrive/lifetime/timeline.hpp>
 #include <cudrive/memory/detail/pool_access.hpp>
-#include <cudrive/memory/detail/queued_frees.hpp>
+#include <cudrive/memory/detail/pool_budget.hpp>
 #include <cudrive/memory/memory_stats.hpp>
 
 #include <cuda.h>
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cstddef>
-#include <optional>
 #include <source_location>
-#include <system_error>
-#include <thread>
 
 namespace cudrive::inline v2::detail {
 
@@ -43,7 +38,7 @@ public:
     /// With `reused`, it takes its handle from there if it can, and must end with `recycle`.
     pool_state(CUdevice device, release_queue& releases, spare_pools* reused = nullptr,
                bool shareable = false) noexcept
-        : device_{device}, shareable_{shareable}, releases_{&releases}, spares_{reused} {}
+        : budget{releases}, device_{device}, shareable_{shareable}, spares_{reused} {}
 
     [[nodiscard]] bool shareable() const noexcept { return shareable_; }
 
@@ -56,25 +51,8 @@ public:
     /// `line` is that of `stream`, if the program can free into it.
     void* allocate(std::size_t bytes, CUstream stream, timeline* line, const call_site& site) {
         const relaxed_capture relaxed;
-        const request wanted{bytes, handle(site), stream, line};
-        CUdeviceptr address = 0;
-        const std::optional<CUresult> result = try_allocate(address, wanted);
-        return result == CUDA_SUCCESS ? to_pointer(address) : retry(result, wanted, site);
+        return budget.allocate({bytes, handle(site), stream, line}, site);
     }
-
-    [[nodiscard]] bool limited() const noexcept { return limit_.load() != no_limit; }
-
-    /// Follows a free that is done.
-    void refund(std::size_t bytes) noexcept { used_ -= bytes; }
-
-    /// Follows one that `line` has yet to reach, which still counts toward the limit. Needs relaxed
-    /// capture mode.
-    void refund(void* memory, std::size_t bytes, timeline& line) noexcept {
-        limited() ? queued_.add({device_address(memory), bytes}, line) : refund(bytes);
-    }
-
-    /// Lets go of the streams whose frees are known to be done.
-    void tidy() noexcept { queued_.forget_reached(); }
 
     pool_stats stats(const call_site& site) {
         const relaxed_capture relaxed;
@@ -83,9 +61,9 @@ public:
             site.call(cu::MemPoolGetAttribute, handle(site), which, &value);
             return value;
         };
-        const memory_stats now{.used = used_.load(),
+        const memory_stats now{.used = budget.used(),
                                .reserved = read(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT),
-                               .limit = limit_.load()};
+                               .limit = budget.limit()};
         // The driver resets a peak to zero, however much is held.
         return {now, threshold_.load(), std::max(now.used, read(CU_MEMPOOL_ATTR_USED_MEM_HIGH)),
                 std::max(now.reserved, read(CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH))};
@@ -96,10 +74,16 @@ public:
         write(handle(site), CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 0, site);
     }
 
-    void set_limit(std::size_t bytes, const call_site& site) { bound(limit_, bytes, site); }
+    void set_limit(std::size_t bytes, const call_site& site) {
+        CUmemoryPool pool = handle(site);
+        budget.set_limit(bytes);
+        update_threshold(pool, site);
+    }
 
     void set_release_threshold(std::size_t bytes, const call_site& site) {
-        bound(threshold_, bytes, site);
+        CUmemoryPool pool = handle(site);
+        threshold_.store(bytes);
+        update_threshold(pool, site);
     }
 
     void set_access(CUdevice peer, bool allowed, const call_site& site) {
@@ -123,21 +107,9 @@ public:
         return pool != nullptr ? try_call(cu::MemPoolDestroy, pool) : CUDA_SUCCESS;
     }
 
+    pool_budget budget;
+
 private:
-    using clock = std::chrono::steady_clock;
-
-    /// The driver takes memory from the device in steps of this.
-    static constexpr std::size_t granule = std::size_t{32} << 20U;
-    /// How long a buffer waits for room that only its own stream's frees take.
-    static constexpr std::chrono::seconds patience{10};
-
-    struct request {
-        std::size_t bytes;
-        CUmemoryPool pool;
-        CUstream stream;
-        timeline* line;
-    };
-
     static void write(CUmemoryPool pool, CUmemPool_attribute which, cuuint64_t value,
                       const call_site& site) {
         const relaxed_capture relaxed;
@@ -146,92 +118,13 @@ private:
 
     // The driver keeps the lesser of the two bounds. Of racing threads, the last to write sees
     // whether that has changed meanwhile.
-    void bound(std::atomic<std::size_t>& which, std::size_t bytes, const call_site& site) {
-        const auto lesser = [this] { return std::min(limit_.load(), threshold_.load()); };
-        CUmemoryPool pool = handle(site);
-        which.store(bytes);
+    void update_threshold(CUmemoryPool pool, const call_site& site) {
+        const auto lesser = [this] { return std::min(budget.limit(), threshold_.load()); };
         std::size_t keep = 0;
         do {
             keep = lesser();
             write(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, keep, site);
         } while (keep != lesser());
-    }
-
-    // Gives nothing if the limit is in the way.
-    std::optional<CUresult> try_allocate(CUdeviceptr& address, const request& wanted) noexcept {
-        const std::size_t limit = limit_.load();
-        if (limit != no_limit) return ask_within(limit, address, wanted);
-        const CUresult result = ask_driver(address, wanted);
-        if (result == CUDA_SUCCESS) used_ += wanted.bytes;
-        return result;
-    }
-
-    static CUresult ask_driver(CUdeviceptr& address, const request& wanted) noexcept {
-        return try_call(cu::MemAllocFromPoolAsync, &address, wanted.bytes, wanted.pool,
-                        wanted.stream);
-    }
-
-    static std::size_t reserved_by(CUmemoryPool pool) noexcept {
-        cuuint64_t bytes = 0;
-        cu::MemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
-        return bytes;
-    }
-
-    [[gnu::noinline]] std::optional<CUresult> ask_within(std::size_t limit, CUdeviceptr& address,
-                                                         const request& wanted) noexcept {
-        const std::size_t before = reserved_by(wanted.pool);
-        const auto allows = [&](queued_frees::amounts now, bool reuses) {
-            if (now.used > limit || wanted.bytes > limit - now.used) return false;
-            if (reuses) return true;
-            const std::size_t used = now.used + wanted.bytes;
-            if (now.others > limit - used) return false;
-            // Its own stream's frees may take it past the limit, but not the pool past the granule.
-            const std::size_t growth = (wanted.bytes + granule - 1) / granule * granule;
-            return used + now.others + now.own <= std::max(limit, before) ||
-                   before + growth - granule <= limit;
-        };
-        const auto reused = queued_.claim(wanted.bytes, wanted.line, allows);
-        if (!reused) return std::nullopt;
-        const CUresult result = ask_driver(address, wanted);
-        const std::size_t after = reserved_by(wanted.pool);
-        if (result != CUDA_SUCCESS) {
-            reused->bytes > 0 ? queued_.add(*reused, *wanted.line) : refund(wanted.bytes);
-        } else if (reused->bytes > 0 && after > before && address != reused->start) {
-            used_ +=
-                reused->bytes;  // the driver has taken new memory, so the piece is still queued
-            queued_.add(*reused, *wanted.line);
-        }
-        if (result == CUDA_SUCCESS && after > before && after - std::min(after, limit) > granule)
-            cu::MemPoolTrimTo(wanted.pool, limit);
-        return result;
-    }
-
-    // Whether nothing but its own stream's frees keeps it out. Those will end by themselves.
-    bool only_has_to_wait(const request& wanted) noexcept {
-        const auto [used, own, others] = queued_.as_seen_by(wanted.line);
-        const std::size_t limit = limit_.load();
-        return own > 0 && wanted.bytes <= limit && used + others <= limit - wanted.bytes;
-    }
-
-    [[gnu::cold]] void* retry(std::optional<CUresult> result, const request& wanted,
-                              const call_site& site) {
-        const clock::time_point give_up = clock::now() + patience;
-        while (!result || result == CUDA_ERROR_OUT_OF_MEMORY) {
-            // What was dropped may be free to go by now.
-            result ? releases_->sweep_all() : releases_->sweep();
-            queued_.update(wanted.line, site);
-            const bool may_wait = only_has_to_wait(wanted) && clock::now() < give_up;
-            CUdeviceptr address = 0;
-            result = try_allocate(address, wanted);
-            if (result == CUDA_SUCCESS) return to_pointer(address);
-            if (result || !may_wait) break;
-            std::this_thread::sleep_for(std::chrono::microseconds{100});
-        }
-        if (result) site.fail(cu::MemAllocFromPoolAsync, *result, " (", wanted.bytes, " bytes)");
-        const auto [used, own, others] = queued_.as_seen_by(wanted.line);
-        site.refuse(std::errc::not_enough_memory, wanted.bytes, " bytes, with ",
-                    used + others + (only_has_to_wait(wanted) ? own : 0),
-                    " in use, would pass the pool's limit of ", limit_.load());
     }
 
     [[nodiscard, gnu::cold]] CUmemoryPool obtain(const call_site& site) const {
@@ -265,13 +158,9 @@ private:
     CUdevice device_;
     bool shareable_;
     std::atomic<bool> was_opened_{false};
-    release_queue* releases_;
     spare_pools* spares_;
     std::atomic<CUmemoryPool> handle_{nullptr};
-    std::atomic<std::size_t> used_{0};
-    std::atomic<std::size_t> limit_{no_limit};
     std::atomic<std::size_t> threshold_{no_limit};
-    queued_frees queued_{used_};
 };
 
 /// A device's own pool, and the empty ones that are kept for reuse. pool_ref.hpp says why.
@@ -280,7 +169,7 @@ struct device_pools final : extension {
 
     static device_pools& of(device_state& home) { return home.pools.get<device_pools>(home); }
 
-    void drain(std::source_location /*where*/) override { own.tidy(); }
+    void drain(std::source_location /*where*/) override { own.budget.tidy(); }
 
     void retire() noexcept override {
         own.retire();

@@ -36,6 +36,8 @@ public:
         std::size_t used;
         std::size_t own;
         std::size_t others;
+
+        friend bool operator==(const amounts&, const amounts&) = default;
     };
 
     /// `used` counts the pool's buffers. Bytes move between that and the frees in one step, so that
