@@ -193,6 +193,26 @@ DRIVER_TEST("what a graph has left allocated is freed after a reset") {
     CHECK(held == 0);
 }
 
+DRIVER_TEST("dropping that memory does not wait for the new context's work") {
+    if (runs_elsewhere()) return;
+    {
+        const stream on{device{0}};
+        device_buffer<int> x;
+        std::optional<executable_graph> allocating{
+            capture(on, [&] { x = device_buffer<int>{on, mib}; })};
+        launch(on, *allocating);
+        on.synchronize();
+        reset(on.device());
+
+        const test::rig fresh;
+        const test::gate gate{fresh.stream, fresh.run};
+        x = {};
+        allocating.reset();
+        CHECK(!fresh.stream.query());
+    }
+    check_no_memory_is_left();
+}
+
 SIM_TEST("a shareable pool's buffer on another device's stream is freed after the pool's reset") {
     const device gpu{0};
     const stream far{device{1}};

@@ -151,6 +151,19 @@ TEST_CASE("a symbol that a fatbin defines again is an error, even if it needs ot
     CHECK_NOTHROW((void)jit::link(hopper, {caller, callee, common, common}));
 }
 
+TEST_CASE("inputs of any kind may name the same dynamic shared memory") {
+    if (lacks_nvjitlink() || lacks_nvfatbin()) return;
+    const auto part = [](const std::string& name, format form = format::cubin) {
+        return relocatable(hopper,
+                           "extern __shared__ int all[]; __global__ void " + name +
+                               "(int* p) { all[*p] = 1; *p = all[0]; }",
+                           form);
+    };
+    CHECK_NOTHROW(
+        (void)jit::link(hopper, {jit::make_fatbin({part("a")}), jit::make_fatbin({part("b")}),
+                                 part("c"), part("d"), part("e", format::ptx)}));
+}
+
 TEST_CASE("a fatbin that the linker would pass over is an error") {
     if (lacks_nvjitlink() || lacks_nvfatbin()) return;
     if (CUDA_VERSION < 12090) return test::skip("this nvJitLink cannot take a fatbin alone");

@@ -1,4 +1,5 @@
 // How much memory pools, the pinned cache and growing buffers hold.
+#include <cudrive/api/driver.hpp>
 #include <cudrive/async.hpp>
 #include <cudrive/gpu.hpp>
 #include <cudrive/graph.hpp>
@@ -176,31 +177,42 @@ DRIVER_TEST("frees that a stream has waited for stop counting then, and not afte
     CHECK_NOTHROW(device_buffer<char>{third, 64 * mib, pool});
 }
 
+DRIVER_TEST("frees that a borrowed stream has waited for still count") {
+    const test::rig r;
+    const memory_pool pool{r.gpu, {.limit = 128 * mib}};
+    CUstream handle = nullptr;
+    const context_scope current{r.gpu};
+    REQUIRE(api::cuStreamCreate(&handle, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS);
+    {
+        const stream borrowed = stream::borrow(handle);
+        const test::gate gate{r.stream, r.run};
+        (void)device_buffer<char>{r.stream, 128 * mib, pool};
+        borrowed.wait(r.stream);
+        const device_buffer<char> small{borrowed, mib, pool};
+        CHECK(
+            error_from([&] { device_buffer<char>{r.other, 120 * mib, pool}; }).is_out_of_memory());
+    }
+    r.gpu.drain();
+    CHECK(api::cuStreamDestroy(handle) == CUDA_SUCCESS);
+}
+
 DRIVER_TEST("threads whose buffers fit a limit together are never refused") {
     const test::rig r;
     const memory_pool pool{r.gpu, {.limit = 64 * mib}};
-    std::atomic<int> refusals{0};
     const auto request = [&](const stream& on) {
-        try {
-            (void)device_buffer<char>{on, 32 * mib, pool};
-        } catch (const error&) {
-            ++refusals;
-        }
+        CHECK_NOTHROW(device_buffer<char>{on, 32 * mib, pool});
     };
-    {
-        const std::jthread busy{[&](const std::stop_token& stop) {
-            while (!stop.stop_requested()) {
-                launch(r.stream, r.run.dawdle, {}, 2'000'000ULL);
-                for (int i = 0; i < 100; ++i) request(r.stream);
-                r.stream.synchronize();
-            }
-        }};
-        for (int i = 0; i < 2000; ++i) {
-            request(r.other);
-            r.other.synchronize();
+    const std::jthread busy{[&](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+            launch(r.stream, r.run.dawdle, {}, 2'000'000ULL);
+            for (int i = 0; i < 100; ++i) request(r.stream);
+            r.stream.synchronize();
         }
+    }};
+    for (int i = 0; i < 2000; ++i) {
+        request(r.other);
+        r.other.synchronize();
     }
-    CHECK(refusals == 0);
 }
 
 SIM_TEST("a buffer that waits for its own stream's frees gives up after ten seconds") {

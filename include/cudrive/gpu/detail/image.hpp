@@ -78,6 +78,7 @@ public:
     [[nodiscard]] std::vector<std::string_view> strong_definitions() const {
         constexpr std::uint32_t symbol_table = 2;
         constexpr std::uint32_t no_bits = 8;
+        constexpr std::uint8_t shared_memory = 0x40;
         constexpr std::uint64_t symbol_size = 24;
         constexpr std::uint16_t first_special_section = 0xFF00;  // such as that of common symbols
         const auto section = [&](std::uint64_t i) { return read<std::uint64_t>(40) + (i * 64); };
@@ -92,6 +93,10 @@ public:
                 const bool global = table.read<std::uint8_t>(at + 4) >> 4U == 1;
                 const auto home = table.read<std::uint16_t>(at + 6);
                 if (!global || home == 0 || home >= first_special_section) continue;
+                // A link gives `extern __shared__` arrays a place, and still no size.
+                if (table.read<std::uint8_t>(at + 5) == shared_memory &&
+                    table.read<std::uint64_t>(at + 16) == 0)
+                    continue;
                 // Once linked, a common symbol looks like any other that starts as zero.
                 if (!is_relocatable() && read<std::uint32_t>(section(home) + 4) == no_bits)
                     continue;

@@ -16,6 +16,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <system_error>
 #include <thread>
@@ -91,9 +92,15 @@ private:
     [[gnu::noinline]] std::optional<CUresult> ask_within(std::size_t limit, CUdeviceptr& address,
                                                          const request& wanted,
                                                          const call_site& site) {
+        const std::size_t growth =
+            (std::min(wanted.bytes, limit) + granule - 1) / granule * granule;
+        // In this order, one of the two counts shows any other call that overlaps this one.
+        const std::uint64_t turn = calls_.load() + 1;
+        const std::size_t others_growth = growing_.fetch_add(growth);
+        ++calls_;
+        const scope_exit grown{[&] { growing_ -= growth; }};
         const std::size_t before = reserved_by(wanted.pool);
-        const std::size_t growth = (wanted.bytes + granule - 1) / granule * granule;
-        const bool may_grow = before + growth - granule <= limit;
+        const bool may_grow = before + others_growth + growth - granule <= limit;
         bool frees_in_the_way = false;
         const auto allows = [&](queued_frees::amounts now, bool reuses) {
             if (now.used > limit || wanted.bytes > limit - now.used) return false;
@@ -116,8 +123,8 @@ private:
             return result = ask_on_trial(limit, before, address, wanted, site);
         result = ask_driver(address, wanted);
         if (result != CUDA_SUCCESS || reserved_by(wanted.pool) <= before) return result;
-        if (reused->bytes > 0 && address != reused->start) {
-            // The driver has taken new memory, so the piece is still queued.
+        if (reused->bytes > 0 && others_growth == 0 && calls_.load() == turn) {
+            // It was this call that took new memory, so the piece is still queued.
             used_ += reused->bytes;
             queued_.add(*reused, *wanted.line);
         }
@@ -192,6 +199,8 @@ private:
     release_queue* releases_;
     std::atomic<std::size_t> used_{0};
     std::atomic<std::size_t> limit_{no_limit};
+    std::atomic<std::size_t> growing_{0};  // the most that the calls under way can add to the pool
+    std::atomic<std::uint64_t> calls_{0};
     queued_frees queued_{used_};
 };
 

@@ -135,6 +135,7 @@ private:
             while (user != nullptr && user != key && !each.frees.empty() &&
                    user->follows(*each.line, each.frees.front().stamped)) {
                 user->collects_frees.store(true);
+                if (user->borrowed) user->unsettle();  // its wait is work too
                 end = user->request_checkpoint();
                 append(*user, take(each, each.frees.begin()), end);
             }

@@ -75,7 +75,7 @@ inline void export_allocation(export_table& table) {
     table.add("cuMemFree_v2", [](call& c, CUdeviceptr address) {
         if (const auto found = c.m.memory.find(address);
             found && found->type == block::kind::graph) {
-            c.stop_and_wait_for(*c.current());
+            (void)c.current();
             return take_leftover(*found);
         }
         free_after_all_work(c, address, block::kind::device);
