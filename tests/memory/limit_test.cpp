@@ -198,9 +198,9 @@ DRIVER_TEST("frees that a borrowed stream has waited for still count") {
 
 DRIVER_TEST("threads whose buffers fit a limit together are never refused") {
     const test::rig r;
-    const memory_pool pool{r.gpu, {.limit = 64 * mib}};
+    const memory_pool pool{r.gpu, {.limit = 2 * mib}};
     const auto request = [&](const stream& on) {
-        CHECK_NOTHROW(device_buffer<char>{on, 32 * mib, pool});
+        CHECK_NOTHROW(device_buffer<char>{on, mib, pool});
     };
     const std::jthread busy{[&](const std::stop_token& stop) {
         while (!stop.stop_requested()) {
