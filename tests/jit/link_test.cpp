@@ -155,8 +155,8 @@ TEST_CASE("inputs of any kind may name the same dynamic shared memory") {
     if (lacks_nvjitlink() || lacks_nvfatbin()) return;
     const auto part = [](const std::string& name, format form = format::cubin) {
         return relocatable(hopper,
-                           "extern __shared__ int all[]; __global__ void " + name +
-                               "(int* p) { all[*p] = 1; *p = all[0]; }",
+                           "extern __shared__ int each[]; __global__ void " + name +
+                               "(int* p) { each[*p] = 1; *p = each[0]; }",
                            form);
     };
     CHECK_NOTHROW(

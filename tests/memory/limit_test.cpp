@@ -196,6 +196,21 @@ DRIVER_TEST("frees that a borrowed stream has waited for still count") {
     CHECK(api::cuStreamDestroy(handle) == CUDA_SUCCESS);
 }
 
+DRIVER_TEST("a free that is done and trimmed does not count again when the pool grows") {
+    const test::rig r;
+    const memory_pool pool{r.gpu, {.limit = 128 * mib}};
+    {
+        const test::gate earlier{r.stream, r.run};
+        (void)device_buffer<char>{r.stream, 64 * mib, pool};
+    }
+    r.stream.synchronize();
+    pool.trim();
+
+    const test::gate later{r.stream, r.run};
+    const device_buffer<char> again{r.stream, 64 * mib, pool};
+    CHECK_NOTHROW(device_buffer<char>{r.other, 64 * mib, pool});
+}
+
 DRIVER_TEST("threads whose buffers fit a limit together are never refused") {
     const test::rig r;
     const memory_pool pool{r.gpu, {.limit = 2 * mib}};
@@ -204,8 +219,9 @@ DRIVER_TEST("threads whose buffers fit a limit together are never refused") {
     };
     const std::jthread busy{[&](const std::stop_token& stop) {
         while (!stop.stop_requested()) {
-            launch(r.stream, r.run.dawdle, {}, 2'000'000ULL);
+            const test::gate gate{r.stream, r.run};
             for (int i = 0; i < 100; ++i) request(r.stream);
+            gate.open();
             r.stream.synchronize();
         }
     }};

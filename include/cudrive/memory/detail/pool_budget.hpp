@@ -102,8 +102,10 @@ private:
         const std::size_t before = reserved_by(wanted.pool);
         const bool may_grow = before + others_growth + growth - granule <= limit;
         bool frees_in_the_way = false;
+        bool holds_piece = false;  // one that is done may have been trimmed, or given to another
         const auto allows = [&](queued_frees::amounts now, bool reuses) {
             if (now.used > limit || wanted.bytes > limit - now.used) return false;
+            holds_piece = reuses && now.used + now.own + now.others <= before;
             if (reuses) return true;
             const std::size_t used = now.used + wanted.bytes;
             if (now.others > limit - used) return false;
@@ -123,7 +125,7 @@ private:
             return result = ask_on_trial(limit, before, address, wanted, site);
         result = ask_driver(address, wanted);
         if (result != CUDA_SUCCESS || reserved_by(wanted.pool) <= before) return result;
-        if (reused->bytes > 0 && others_growth == 0 && calls_.load() == turn) {
+        if (holds_piece && others_growth == 0 && calls_.load() == turn) {
             // It was this call that took new memory, so the piece is still queued.
             used_ += reused->bytes;
             queued_.add(*reused, *wanted.line);
