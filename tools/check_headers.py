@@ -102,7 +102,7 @@ def static_faults() -> list[str]:
 
     Error categories are exempt, since they are compared by name.
     """
-    body = re.compile(r"^[^\n #]*? ?CUDRIVE_(?:OUT_OF_LINE|INLINE) .*?^\}", re.MULTILINE | re.DOTALL)
+    body = re.compile(r"(?ms)^(?:\[\[[^\n]*\]\] )?CUDRIVE_(?:OUT_OF_LINE|INLINE) .*?^\}")
     variable = re.compile(r"^ +static (?!constexpr|detail::lasting_category).*", re.MULTILINE)
     return [
         f"{path.name}: move this into an inline function: {line.strip()}"
