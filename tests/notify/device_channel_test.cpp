@@ -334,6 +334,12 @@ DRIVER_TEST("device channel: subscribers all hear, and what none has heard stays
     }
     channel.close_after(r.stream);
     CHECK(r.check_all(channel, again) == 2000);
+
+    // The deliveries that were stopped keep the channel's memory until their loop's next turn.
+    sync_wait([]() -> task<> {
+        co_await resume_on(background_loop());
+        co_await sleep_for(std::chrono::milliseconds{1});
+    }());
 }
 
 DRIVER_TEST("device channel: it works in batches and graphs, which keep its memory") {
