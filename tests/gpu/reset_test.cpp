@@ -214,6 +214,7 @@ DRIVER_TEST("dropping that memory does not wait for the new context's work") {
 }
 
 SIM_TEST("a shareable pool's buffer on another device's stream is freed after the pool's reset") {
+    if (test::windows) return test::skip("Windows has no shareable pools");
     const device gpu{0};
     const stream far{device{1}};
     const memory_pool pool{gpu, {.shareable = true}};
@@ -226,6 +227,7 @@ SIM_TEST("a shareable pool's buffer on another device's stream is freed after th
 }
 
 SIM_TEST("a buffer of an imported pool is closed after a reset") {
+    if (test::windows) return test::skip("Windows has no shareable pools");
     const device gpu{0};
     const stream far{device{1}};
     const memory_pool pool{far.device(), {.shareable = true}};
