@@ -142,6 +142,7 @@ private:
     [[nodiscard]] std::string unreported_faults() const {
         std::string faults;
         std::map<std::string, std::size_t, std::less<>> definers;
+        std::optional<std::string> nothing;  // what a link of no input gives
         for (std::size_t i = 0; i < inputs_.size(); ++i) {
             const link_source& source = access::state(inputs_[i]);
             const std::string name = name_of(i);
@@ -159,11 +160,11 @@ private:
             } else if (source.kind == input_kind::cubin) {
                 note(image_reader{source.code, name, tool_.where}.strong_definitions());
             } else if (source.kind != input_kind::lto_ir) {
-                const std::string nothing = taken_from(input_kind::cubin, {});
-                if (nothing.empty()) continue;
+                if (!nothing) nothing = taken_from(input_kind::cubin, {});
+                if (nothing->empty()) continue;
                 bool left_out = source.code.find(fatbin_magic) != std::string::npos;
                 for (const std::string& cubin : unpacked(source, name)) {
-                    left_out = left_out && cubin == nothing;
+                    left_out = left_out && cubin == *nothing;
                     if (!cubin.empty())
                         note(image_reader{cubin, name, tool_.where}.strong_definitions());
                 }
